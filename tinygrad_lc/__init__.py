@@ -1,0 +1,45 @@
+"""A small autograd framework on NumPy: `import tinygrad_lc as tg`."""
+
+import importlib
+from typing import Any
+
+from tinygrad_lc import losses, ops
+from tinygrad_lc.engine.dispatch import UnsupportedError
+from tinygrad_lc.engine.graph import no_grad, stage
+from tinygrad_lc.engine.op import Op, op
+from tinygrad_lc.engine.tensor import LostGradientError, Tensor, tensor
+from tinygrad_lc.engine.transforms import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
+from tinygrad_lc.engine.trees import flatten
+from tinygrad_lc.engine.walk import Sparse
+
+__version__ = "0.1.0"
+
+# These load on first use, so that importing the package costs little more than NumPy.
+_LAZY_MODULES = ("datasets", "linear", "nn", "numpy", "optim", "plot", "sklearn", "testing")
+_LAZY_NAMES = {
+    "GradientError": "check",
+    "check_layer": "check",
+    "gradcheck": "check",
+    "explain": "stepper",
+    "CompileError": "compiler",
+    "compile": "compiler",
+    "fit": "training",
+    "minibatches": "training",
+    "seed": "randomness",
+    "load": "storage",
+    "save": "storage",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY_MODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name not in _LAZY_NAMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    found = getattr(importlib.import_module(f"{__name__}.{_LAZY_NAMES[name]}"), name)
+    globals()[name] = found
+    return found
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY_MODULES, *_LAZY_NAMES})

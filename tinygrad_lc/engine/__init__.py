@@ -1,0 +1,15 @@
+"""The engine. Each file uses only those above it, so read them in this order.
+
+graph.py       what the forward pass leaves behind: nodes, `no_grad` and `stage`
+walk.py        the backward walk over those nodes
+dispatch.py    how `np.sum(t)` finds its op
+methods.py     ndarray's operators and methods, sent the same way
+views.py       how a view and its base stay in step
+tensor.py      an array and the node that made it
+operands.py    what an op does with arguments that are not tensors
+op.py          `@op`: run a forward, record a node
+trees.py       nested lists, tuples and dicts
+transforms.py  `grad`, `jvp`, `hessian` and their kin
+
+The engine imports no op: ops register themselves with dispatch.py.
+"""

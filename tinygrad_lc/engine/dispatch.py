@@ -1,0 +1,105 @@
+"""The table from NumPy's functions to ours, and the matching of their arguments."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable
+from functools import cache, cached_property
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Parameter = inspect.Parameter
+POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+
+
+class UnsupportedError(TypeError):
+    """A function or keyword that has no gradient here."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(what)
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]} is not supported on tensors. Write it with supported functions, give "
+            "it a backward rule with @tg.op, or pass t.numpy() if no gradient should flow."
+        )
+
+
+class Implementation:
+    """Our version of one function. It names only the keywords that it honours."""
+
+    def __init__(self, call: Callable[..., Any]) -> None:
+        self.call = call
+
+    @cached_property
+    def accepted(self) -> tuple[float, frozenset[str] | None]:
+        """How many positional arguments, and which keywords (None for any)."""
+        parameters = inspect.signature(self.call).parameters
+        kinds = [parameter.kind for parameter in parameters.values()]
+        count = sum(kind in POSITIONAL for kind in kinds)
+        return (
+            float("inf") if Parameter.VAR_POSITIONAL in kinds else count,
+            None if Parameter.VAR_KEYWORD in kinds else frozenset(parameters),
+        )
+
+
+# Keyed by the function, or by a dotted name such as "scipy.special.erf", which imports nothing.
+IMPLEMENTATIONS: dict[Any, Implementation] = {}
+
+
+def implements(*functions: Any) -> Callable[[Function], Function]:
+    """Send these functions here when they meet a tensor. For functions composed of ops."""
+
+    def register(ours: Function) -> Function:
+        IMPLEMENTATIONS.update(dict.fromkeys(functions, Implementation(ours)))
+        return ours
+
+    return register
+
+
+def resolve(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+    """Our version of a NumPy call, with the arguments to give it."""
+    ours = IMPLEMENTATIONS.get(function) or _find_by_name(function)
+    count, keywords = ours.accepted
+    if len(args) <= count and (not kwargs or keywords is None or keywords.issuperset(kwargs)):
+        return ours.call, args, kwargs
+
+    theirs = _parameters(function)
+    names = [name for name, parameter in theirs.items() if parameter.kind in POSITIONAL]
+    args, kwargs = list(args), dict(kwargs)
+    while len(args) < min(count, len(names)) and names[len(args)] in kwargs:
+        args.append(kwargs.pop(names[len(args)]))  # np.sum(a=t): our name may differ
+    if len(args) > max(count, len(names)):
+        raise UnsupportedError(f"{name_of(function)} with {len(args)} positional arguments")
+    while len(args) > count:
+        surplus = args.pop()
+        kwargs[names[len(args)]] = surplus  # np.sum(t, 0): ours is keyword-only
+    for name in [name for name in kwargs if keywords is not None and name not in keywords]:
+        given, default = kwargs.pop(name), theirs[name].default if name in theirs else None
+        if given is not default and not (isinstance(given, str | int) and given == default):
+            raise UnsupportedError(f"{name_of(function)} with {name}=")
+    return ours.call, args, kwargs
+
+
+def _find_by_name(function: Any) -> Implementation:
+    for key in [key for key in IMPLEMENTATIONS if isinstance(key, str)]:
+        module, _, name = key.rpartition(".")
+        if getattr(sys.modules.get(module), name, None) is function:
+            return IMPLEMENTATIONS.setdefault(function, IMPLEMENTATIONS[key])
+    raise UnsupportedError(name_of(function))
+
+
+@cache
+def _parameters(function: Any) -> dict[str, Parameter]:
+    try:
+        return dict(inspect.signature(function).parameters)
+    except ValueError:  # functions written in C have no signature before NumPy 2.4
+        return {}
+
+
+def name_of(function: Any) -> str:
+    if owner := getattr(function, "__self__", None):  # a ufunc's method
+        return f"{name_of(owner)}.{function.__name__}"
+    module = getattr(function, "__module__", None)
+    return f"{module}.{function.__name__}".replace("numpy", "np") if module else function.__name__

@@ -1,0 +1,127 @@
+"""ndarray's operators and methods. Each is another spelling of a NumPy function."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lc.engine.dispatch import IMPLEMENTATIONS, UnsupportedError
+
+Method = Callable[..., Any]
+
+
+def _operator(ufunc: np.ufunc) -> Method:
+    return lambda self, other: IMPLEMENTATIONS[ufunc].call(self, other)
+
+
+def _operators(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
+    """For `t + x`, `x + t` and `t += x`."""
+
+    def reflected(self: Any, other: Any) -> Any:
+        return IMPLEMENTATIONS[ufunc].call(other, self)
+
+    def in_place(self: Any, other: Any) -> Any:
+        return self._update(IMPLEMENTATIONS[ufunc].call(self, other))
+
+    return _operator(ufunc), reflected, in_place
+
+
+def _method(function: Any) -> Method:
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return self.__array_function__(function, (), (self, *args), kwargs)
+
+    return method
+
+
+def _as_one(sizes: tuple[Any, ...]) -> Any:
+    """ndarray takes both `reshape(2, 3)` and `reshape((2, 3))`."""
+    return sizes[0] if len(sizes) == 1 else sizes
+
+
+class ArrayMethods:
+    __slots__ = ()
+
+    __add__, __radd__, __iadd__ = _operators(np.add)
+    __sub__, __rsub__, __isub__ = _operators(np.subtract)
+    __mul__, __rmul__, __imul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(np.remainder)
+    __pow__, __rpow__, __ipow__ = _operators(np.power)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
+    __and__, __rand__, __iand__ = _operators(np.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
+    __divmod__, __rdivmod__ = _operators(np.divmod)[:2]
+    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
+    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
+    __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)
+    __neg__, __pos__ = _method(np.negative), _method(np.positive)
+    __abs__, __invert__ = _method(np.absolute), _method(np.invert)
+    __hash__ = object.__hash__
+
+    sum, mean, prod, std, var = map(_method, (np.sum, np.mean, np.prod, np.std, np.var))
+    max, min, argmax, argmin = map(_method, (np.max, np.min, np.argmax, np.argmin))
+    cumsum, cumprod, any, all = map(_method, (np.cumsum, np.cumprod, np.any, np.all))
+    dot, trace, diagonal, round = map(_method, (np.dot, np.trace, np.diagonal, np.round))
+    ravel, squeeze, swapaxes = map(_method, (np.ravel, np.squeeze, np.swapaxes))
+    take, repeat, choose, nonzero = map(_method, (np.take, np.repeat, np.choose, np.nonzero))
+    argsort, argpartition = map(_method, (np.argsort, np.argpartition))
+    searchsorted, put = map(_method, (np.searchsorted, np.put))
+    conj = conjugate = _method(np.conjugate)
+    __round__ = round
+    T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
+    real, imag = property(_method(np.real)), property(_method(np.imag))
+
+    def __getitem__(self, index: Any) -> Any:
+        return IMPLEMENTATIONS[operator.getitem].call(self, index)
+
+    def __setitem__(self: Any, index: Any, value: Any) -> None:
+        self._write(IMPLEMENTATIONS[operator.setitem].call(self, index, value))
+
+    def __iter__(self: Any) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self: Any, item: Any) -> bool:
+        return bool(np.any(self == item))
+
+    def reshape(self: Any, *shape: Any, **kwargs: Any) -> Any:
+        return self.__array_function__(np.reshape, (), (self, _as_one(shape)), kwargs)
+
+    def transpose(self: Any, *axes: Any) -> Any:
+        return np.transpose(self, _as_one(axes) if axes else None)
+
+    def astype(self: Any, dtype: Any, *, copy: bool = True) -> Any:
+        return np.astype(self, dtype, copy=copy)
+
+    def copy(self: Any, order: Any = "C") -> Any:
+        return np.copy(self, order=order)
+
+    def flatten(self: Any, order: Any = "C") -> Any:
+        return np.copy(np.ravel(self, order=order))
+
+    def clip(self: Any, min: Any = None, max: Any = None, **kwargs: Any) -> Any:
+        return np.clip(self, min, max, **kwargs)
+
+    def compress(self: Any, condition: Any, axis: int | None = None) -> Any:
+        return np.compress(condition, self, axis=axis)
+
+    def fill(self: Any, value: Any) -> None:
+        self[...] = value
+
+    def sort(self: Any, *args: Any, **kwargs: Any) -> None:
+        self._write(np.sort(self, *args, **kwargs))
+
+    def _unsupported(self, name: str) -> Any:
+        raise UnsupportedError(f"ndarray.{name}")
+
+    flat = property(lambda self: self._unsupported("flat (use .ravel())"))
+
+    def view(self, *args: Any, **kwargs: Any) -> Any:
+        return self._unsupported("view (use .reshape() or .astype())")
+
+    def partition(self, *args: Any, **kwargs: Any) -> Any:
+        return self._unsupported("partition (use np.partition)")

@@ -1,0 +1,229 @@
+"""An op: a forward function in plain NumPy, and a backward rule for each argument."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import weakref
+from collections.abc import Callable
+from typing import Any, overload
+
+import numpy as np
+
+from tinygrad_lc.engine import dispatch
+from tinygrad_lc.engine.graph import Array, Node, find_call_site, is_recording
+from tinygrad_lc.engine.operands import IMMUTABLE, frozen_setting, operand, snapshot
+from tinygrad_lc.engine.tensor import Tensor, read_only, real_array, wrap
+from tinygrad_lc.engine.views import View
+from tinygrad_lc.engine.walk import Sparse
+
+Rule = Callable[..., Any]
+
+
+class Op:
+    """Call it as you would its forward. Given a tracked tensor, it also records a node."""
+
+    def __init__(self, forward: Callable[..., Any], elementwise: bool = False) -> None:
+        functools.update_wrapper(self, forward)
+        self.name: str = forward.__name__
+        self.forward = _guarded(forward)
+        self.elementwise = elementwise
+        spec = inspect.getfullargspec(forward)
+        self.arity = len(spec.args)  # not counting *arrays
+        self.arguments = [*spec.args, spec.varargs] if spec.varargs else spec.args
+        self._takes_star_args = spec.varargs is not None
+        self._setting_names = spec.kwonlyargs
+        self.rules: list[Rule] = [self._missing_rule(name) for name in self.arguments]
+
+    def backward(self, argument: str) -> Callable[[Rule], Rule]:
+        """Decorate the rule for one argument: `rule(g, out, *arguments, **settings)`."""
+        if argument not in self.arguments:
+            raise ValueError(
+                f"{self.name} has no positional argument {argument!r}. Name one of "
+                f"{self.arguments}, as in @{self.name}.backward(name)."
+            )
+
+        def register(rule: Rule) -> Rule:
+            self.rules[self.arguments.index(argument)] = _guarded(rule)
+            return rule
+
+        return register
+
+    def __call__(self, *args: Any, **settings: Any) -> Any:
+        if len(args) != self.arity and not (self._takes_star_args and len(args) > self.arity):
+            args, settings = self._bind(args, settings)
+        for name, setting in settings.items():
+            if type(setting) not in IMMUTABLE:
+                settings[name] = frozen_setting(setting, name, self.name)
+
+        values, parents = [], []
+        raw_positions: list[int] = []
+        any_tensor = tracked = False
+        for arg in args:
+            if type(arg) is not Tensor and type(arg) not in IMMUTABLE:
+                arg = operand(arg)
+            if isinstance(arg, Tensor):
+                if arg._view is not None:
+                    arg._current()
+                any_tensor = True
+                tracked = tracked or arg._node is not None
+                values.append(arg._value)
+                parents.append(arg._node)
+            else:
+                if type(arg) is np.ndarray:
+                    raw_positions.append(len(values))
+                values.append(arg)
+                parents.append(None)
+        if not any_tensor:
+            return self.forward(*values, **settings)
+
+        tracked = tracked and is_recording.get()
+        if tracked:
+            for position in raw_positions:  # their owner may change them before backward()
+                values[position] = snapshot(values[position])
+        out = self.forward(*values, **settings)
+
+        if not hasattr(out, "dtype"):
+            out = _as_arrays(out, self.name)
+        node = Node(out, self, values, settings, parents, find_call_site()) if tracked else None
+        if isinstance(out, tuple):
+            return results_of(out, node)
+        result = _result(out, node)
+        if (out.base is not None or out is values[0]) and np.may_share_memory(out, values[0]):
+            if isinstance(args[0], Tensor):
+                result._view = View(args[0], self, values[1:], settings)
+            elif not tracked:
+                result._value = out.copy()
+        return result
+
+    def _bind(self, args: Any, settings: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """Sort out a call that names an array, leaves one out, or gives a setting by position."""
+        by_position = dict(zip(self._setting_names, args[self.arity :], strict=False))
+        args = args[: self.arity] + args[self.arity + len(by_position) :]
+        try:
+            bound = inspect.signature(self).bind(*args, **by_position, **settings)
+        except TypeError as error:
+            raise TypeError(f"{self.name}(): {error}") from None
+        bound.apply_defaults()
+        return bound.args, bound.kwargs
+
+    def argument(self, position: int) -> str:
+        """The name of the argument at a position. All of *arrays share one name."""
+        return self.arguments[min(position, self.arity)]
+
+    def star_rule(self, g: Array, out: Array, args: Any, settings: Any) -> list[Array]:
+        gradients, count = self.rules[-1](g, out, *args, **settings), len(args) - self.arity
+        if not isinstance(gradients, list | tuple) or len(gradients) != count:
+            raise ValueError(
+                f"The rule of {self.name} for {self.arguments[-1]!r} must return a list of "
+                f"{count} gradients, one for each array."
+            )
+        return list(gradients)
+
+    def _missing_rule(self, argument: str) -> Rule:
+        name = self.name
+
+        def missing(*_: Any, **__: Any) -> Any:
+            raise NotImplementedError(
+                f"{name} has no backward rule for {argument!r}. Add one with "
+                f"@{name}.backward({argument!r}), or pass .detach() of that argument."
+            )
+
+        return missing
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+    def __reduce__(self) -> str:
+        return self.name  # copied and pickled by name, as functions are
+
+
+@overload
+def op(forward: Callable[..., Any], /) -> Op: ...
+@overload
+def op(*, elementwise: bool = False, implements: Any = ()) -> Callable[..., Op]: ...
+def op(forward: Any = None, /, *, elementwise: bool = False, implements: Any = ()) -> Any:
+    """Turn a NumPy function into an op. Arrays are positional, and settings keyword-only.
+
+    `elementwise` says that each entry of the result depends on that entry of the arguments alone.
+    `implements` is a NumPy or SciPy function, or a tuple of them, that should reach this op.
+    """
+
+    def make(forward: Callable[..., Any]) -> Op:
+        functions = implements if isinstance(implements, tuple) else (implements,)
+        return dispatch.implements(*functions)(Op(forward, elementwise))
+
+    return make if forward is None else make(forward)
+
+
+def _result(value: Array, node: Node | None) -> Tensor:
+    if value.dtype.kind != "f":
+        real_array(np.empty(0, value.dtype))
+        return wrap(value)  # whole numbers have no gradient
+    result = wrap(value, node)
+    if node is not None:
+        node.tensor = weakref.ref(result)
+    return result
+
+
+def _as_arrays(out: Any, op_name: str) -> Any:
+    if out is None:
+        raise TypeError(f"The forward of {op_name} returned None. Return an array.")
+    if isinstance(out, tuple):
+        return _like(out, [item if hasattr(item, "dtype") else real_array(item) for item in out])
+    return real_array(out)[()]
+
+
+def _like(results: tuple[Any, ...], items: list[Any]) -> Any:
+    """A tuple of the same kind, so that named results keep their names."""
+    return getattr(results, "_make", tuple)(items)
+
+
+def results_of(results: tuple[Array, ...], node: Node | None) -> Any:
+    """One tensor for each result of an op that has several."""
+    tensors = []
+    for index, value in enumerate(results):
+        picked = node and Node(value, pick, [results], {"index": index}, [node], node.call_site)
+        tensors.append(_result(value, picked))
+    return _like(results, tensors)
+
+
+def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keep a user's function away from the graph's arrays. Tests hold our own to the same."""
+    if (getattr(function, "__module__", None) or "").partition(".")[0] == "tinygrad_lc":
+        return function
+
+    def shield(item: Any, for_array: Callable[[np.ndarray], np.ndarray]) -> Any:
+        if isinstance(item, tuple):
+            return _like(item, [shield(part, for_array) for part in item])
+        if isinstance(item, Tensor):
+            return wrap(item._current()._value, item._node)
+        return for_array(item) if type(item) is np.ndarray else item
+
+    @functools.wraps(function)
+    def guarded(*args: Any, **settings: Any) -> Any:
+        try:
+            out = function(*shield(args, read_only), **settings)
+        except ValueError as error:
+            if "read-only" in str(error):
+                error.add_note("An op and its rules must not write to their arguments: copy first.")
+            raise
+        if isinstance(out, Tensor) and not any(isinstance(arg, Tensor | tuple) for arg in args):
+            raise TypeError(
+                f"{function.__name__} was given arrays but returned a tensor, so it reads one from "
+                "outside. Pass that tensor to the op as a positional argument, with a rule."
+            )
+        return shield(out, np.copy)  # it may be a buffer that the function uses again
+
+    return guarded
+
+
+@op
+def pick(results: tuple[Array, ...], *, index: int) -> Array:
+    """One result of an op that has several."""
+    return results[index]
+
+
+@pick.backward("results")
+def _(g: Array, out: Array, results: Any, *, index: int) -> Sparse:
+    return Sparse(index, g)

@@ -1,0 +1,75 @@
+"""Nested lists, tuples and dicts of arrays, taken apart and put together again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.engine.operands import operand
+
+MAX_DEPTH = 100
+
+
+def map_leaves(function: Callable[..., Any], tree: Any, *others: Any, _depth: int = 0) -> Any:
+    """A tree of `function(leaf, *the same leaf of the others)`. None holds no leaf."""
+    if not isinstance(tree, list | tuple | dict):
+        return None if tree is None else function(tree, *others)
+    if _depth > MAX_DEPTH:
+        raise ValueError(f"This structure contains itself, or nests over {MAX_DEPTH} levels deep.")
+    for other in others:
+        if _outline(other) != _outline(tree):
+            raise ValueError(f"Structures differ: expected {_show(tree)}, got {_show(other)}.")
+    items = {
+        key: map_leaves(function, tree[key], *[other[key] for other in others], _depth=_depth + 1)
+        for key in (tree if isinstance(tree, dict) else range(len(tree)))
+    }
+    if isinstance(tree, dict):
+        return items
+    return getattr(tree, "_make", type(tree))(items.values())
+
+
+def _outline(tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return tree.keys()
+    return len(tree) if isinstance(tree, list | tuple) else None
+
+
+def _show(tree: Any) -> str:
+    if isinstance(tree, dict):
+        return f"a dict with keys {list(tree)}"
+    return f"a sequence of {len(tree)}" if isinstance(tree, list | tuple) else "a single array"
+
+
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(found.append, tree)
+    return found
+
+
+def with_leaves(tree: Any, new_leaves: Iterable[Any]) -> Any:
+    supply = iter(new_leaves)
+    return map_leaves(lambda _: next(supply), tree)
+
+
+def flatten(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
+    """All the leaves as one float64 vector, as SciPy's optimisers want, and the way back.
+
+    The way back is differentiable, and restores shapes and floating-point dtypes.
+    """
+    arrays = [leaf if hasattr(leaf, "dtype") else np.asarray(leaf) for leaf in leaves(tree)]
+    layouts = [(a.shape, a.dtype if a.dtype.kind == "f" else np.float64) for a in arrays]
+    ends = np.cumsum([0, *[array.size for array in arrays]]).tolist()
+
+    def unflatten(vector: Array) -> Any:
+        vector = operand(vector)
+        if np.shape(vector) != (ends[-1],):
+            raise ValueError(f"Expected {ends[-1]} numbers, but got shape {np.shape(vector)}.")
+        pieces = zip(ends, ends[1:], layouts, strict=False)
+        return with_leaves(
+            tree, [vector[a:b].reshape(shape).astype(dtype) for a, b, (shape, dtype) in pieces]
+        )
+
+    return np.concatenate([np.zeros(0), *map(np.ravel, arrays)]).astype(np.float64), unflatten

@@ -1,0 +1,60 @@
+"""Class labels: checking them, and picking each row's entry by its label."""
+
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.engine.op import op
+
+__all__ = ["gather"]
+
+
+def check_labels(labels: Any, rows: int, classes: int | None = None) -> np.ndarray:
+    """Labels as a vector of indices, or an error that names the first bad row."""
+    labels = np.asarray(labels)
+    if labels.shape != (rows,):
+        if labels.shape != (rows, 1):
+            hint = " For one-hot labels, pass labels.argmax(axis=1)." if labels.ndim == 2 else ""
+            raise ValueError(
+                f"Expected one label for each of {rows} rows, but got shape {labels.shape}.{hint}"
+            )
+        labels = labels[:, 0]
+    if labels.dtype.kind not in "iufb":
+        raise TypeError(
+            f"Labels must be class numbers from 0, not {labels.dtype}. Number them with "
+            "np.unique(labels, return_inverse=True)."
+        )
+    limit = np.iinfo(np.int32).max if classes is None else classes
+    valid = (labels >= 0) & (labels < limit)
+    if labels.dtype.kind == "f":
+        valid &= labels == np.floor(labels)
+    if not valid.all():
+        row = int(np.argmin(valid))
+        raise ValueError(
+            f"The label in row {row} is {labels[row]}, but labels must be whole numbers from 0 "
+            f"to {limit - 1}."
+        )
+    return labels.astype(np.intp, copy=False)
+
+
+def is_label(labels: Array, classes: int) -> Array:
+    """A matrix that is True in each row at that row's label."""
+    return labels.reshape(-1, 1) == np.arange(classes)
+
+
+@op
+def gather(scores: Array, labels: Array, *, keepdims: bool = False) -> Array:
+    """Row i's entry `labels[i]`: a vector, or with `keepdims` a column."""
+    if np.ndim(scores) != 2:
+        raise ValueError(
+            f"Scores must have shape (samples, classes), not {np.shape(scores)}. For one sample, "
+            "pass scores[None]."
+        )
+    picked = scores[np.arange(len(scores)), check_labels(labels, *scores.shape)]
+    return picked[:, None] if keepdims else picked
+
+
+@gather.backward("scores")
+def _(g: Array, out: Array, scores: Array, labels: Array, *, keepdims: bool = False) -> Array:
+    return np.where(is_label(labels, scores.shape[1]), g.reshape(-1, 1), 0)
