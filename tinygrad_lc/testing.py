@@ -1,0 +1,136 @@
+"""Property tests of gradients: Hypothesis strategies, and `check_op` to run them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tinygrad_lc._extras import needs_extra
+from tinygrad_lc.check import gradcheck
+from tinygrad_lc.engine.op import Op
+
+with needs_extra("test", "tg.testing"):
+    import hypothesis
+    from hypothesis import strategies as st
+    from hypothesis.extra import numpy as hnp
+
+__all__ = [
+    "arrays", "arrays_with_axis", "axes", "broadcastable", "check_op", "matmul_pairs",
+    "scores_and_labels", "shapes",
+]  # fmt: skip
+
+Shape = tuple[int, ...]
+Strategy = st.SearchStrategy[Any]
+
+# Entries are multiples of a power of two: ties and exact zeros are common, denormals absent.
+GRID = 64
+
+
+def shapes(min_dims: int = 0, max_dims: int = 3, min_side: int = 1, max_side: int = 4) -> Strategy:
+    """Small shapes."""
+    return hnp.array_shapes(
+        min_dims=min_dims, max_dims=max_dims, min_side=min_side, max_side=max_side
+    )
+
+
+@st.composite
+def arrays(
+    draw: st.DrawFn,
+    shape: int | Shape | Strategy | None = None,
+    *,
+    low: float = -3.0,
+    high: float = 3.0,
+    unique: bool = False,
+    dtype: DTypeLike = np.float64,
+) -> np.ndarray:
+    """Well-scaled arrays with entries from `low` to `high`. They shrink towards 0.
+
+    Zeros and ties are common, since rules go wrong there. `unique` rules ties out.
+    """
+    if not -np.inf < low < high < np.inf:
+        raise ValueError(f"arrays needs finite bounds with low < high, but got {low} and {high}.")
+    shape = shapes() if shape is None else shape
+    sides = draw(shape) if isinstance(shape, st.SearchStrategy) else shape
+    size = int(np.prod(sides))
+    spacing = 2.0 ** np.floor(np.log2((high - low) / max(GRID, 4 * size * unique)))
+    ticks = st.integers(int(np.ceil(low / spacing)), int(np.floor(high / spacing)))
+    entries = draw(st.lists(ticks, min_size=size, max_size=size, unique=unique))
+    return (np.array(entries) * spacing).astype(dtype).reshape(sides)
+
+
+@st.composite
+def broadcastable(draw: st.DrawFn, count: int = 2, **options: Any) -> tuple[np.ndarray, ...]:
+    """Tuples of `count` arrays that broadcast together. The options are those of `arrays`."""
+    found = draw(hnp.mutually_broadcastable_shapes(num_shapes=count, max_dims=3, max_side=4))
+    return tuple(draw(arrays(shape, **options)) for shape in found.input_shapes)
+
+
+@st.composite
+def matmul_pairs(draw: st.DrawFn, **options: Any) -> tuple[np.ndarray, ...]:
+    """Pairs for `a @ b`: vectors, matrices and broadcast stacks of them."""
+    signature = np.matmul.signature
+    found = draw(hnp.mutually_broadcastable_shapes(signature=signature, max_dims=2, max_side=3))
+    return tuple(draw(arrays(shape, **options)) for shape in found.input_shapes)
+
+
+def axes(ndim: int, *, tuples: bool = True, none: bool = True) -> Strategy:
+    """Values for `axis=`: None, one axis (negative ones too), or a tuple of them."""
+    choices: list[Strategy] = [st.none()] if none else []
+    if ndim:
+        choices.append(st.integers(-ndim, ndim - 1))
+    if tuples:
+        choices.append(hnp.valid_tuple_axes(ndim))
+    return st.one_of(choices)
+
+
+@st.composite
+def arrays_with_axis(
+    draw: st.DrawFn, *, tuples: bool = True, none: bool = True, **options: Any
+) -> tuple[np.ndarray, Any]:
+    """Pairs of an array and a value for `axis=` that suits it."""
+    array = draw(arrays(options.pop("shape", shapes(min_dims=1)), **options))
+    return array, draw(axes(array.ndim, tuples=tuples, none=none))
+
+
+@st.composite
+def scores_and_labels(draw: st.DrawFn, **options: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Scores of shape (samples, classes), and one class number for each sample."""
+    samples, classes = draw(st.integers(1, 5)), draw(st.integers(2, 4))
+    labels = draw(hnp.arrays(np.intp, samples, elements=st.integers(0, classes - 1)))
+    return draw(arrays((samples, classes), **options)), labels
+
+
+def check_op(
+    op: Callable[..., Any],
+    *strategies: Strategy,
+    order: int = 1,
+    argnums: int | Sequence[int] | None = None,
+    max_examples: int | None = None,
+    **settings: Any,
+) -> None:
+    """Run `tg.gradcheck` on drawn inputs, and shrink any failure to a small one.
+
+    Each strategy gives one argument, or several if it draws a tuple. An elementwise op needs
+    none. Other keywords go to the op, and may be strategies too.
+    """
+    if not strategies:
+        if not (isinstance(op, Op) and op.elementwise):
+            raise TypeError("Only an elementwise op needs no strategies.")
+        strategies = (broadcastable(op.arity),)
+    keywords = {
+        name: value if isinstance(value, st.SearchStrategy) else st.just(value)
+        for name, value in settings.items()
+    }
+
+    @hypothesis.settings(
+        deadline=None, max_examples=max_examples or hypothesis.settings().max_examples
+    )
+    @hypothesis.given(st.tuples(*strategies), st.fixed_dictionaries(keywords))
+    def gradient_is_right(drawn: tuple[Any, ...], chosen: dict[str, Any]) -> None:
+        args = [arg for item in drawn for arg in (item if type(item) is tuple else [item])]
+        gradcheck(lambda *xs: op(*xs, **chosen), *args, order=order, argnums=argnums)
+
+    gradient_is_right()
