@@ -1,0 +1,71 @@
+"""The preparation that Stanford's CS231n course gives its images."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from tinygrad_lc.ops.labels import check_labels
+
+
+class Prepared(NamedTuple):
+    """Three splits with one row for each image, and the mean image that was taken off them."""
+
+    X_train: np.ndarray
+    y_train: np.ndarray
+    X_val: np.ndarray
+    y_val: np.ndarray
+    X_test: np.ndarray
+    y_test: np.ndarray
+    mean_image: np.ndarray
+
+
+def prepare(
+    x_train: ArrayLike,
+    y_train: ArrayLike,
+    x_test: ArrayLike,
+    y_test: ArrayLike,
+    *,
+    num_val: int = 1000,
+    num_test: int | None = 1000,
+    bias: bool = True,
+    dtype: DTypeLike = np.float32,
+) -> Prepared:
+    """Split, flatten, subtract the mean training image and append a column of ones.
+
+    The last `num_val` training images become the validation set. The first `num_test` test
+    images are kept, or all of them for None.
+    """
+    x_train, x_test = np.asarray(x_train), np.asarray(x_test)
+    if x_train.ndim < 2 or x_train.shape[1:] != x_test.shape[1:]:
+        raise ValueError(
+            "x_train and x_test must both hold one sample of the same shape in each row, but "
+            f"their shapes are {x_train.shape} and {x_test.shape}."
+        )
+    y_train, y_test = check_labels(y_train, len(x_train)), check_labels(y_test, len(x_test))
+    if not 0 <= num_val < len(x_train):
+        raise ValueError(
+            f"num_val={num_val} must leave some of the {len(x_train)} images to train on. Pass a "
+            f"number from 0 to {len(x_train) - 1}."
+        )
+    if num_test is not None and num_test < 0:
+        raise ValueError(f"num_test must be 0 or more, or None for all, not {num_test}.")
+    split = len(x_train) - num_val
+    mean_image = x_train[:split].mean(axis=0, dtype=np.float64).astype(dtype, casting="same_kind")
+    pixels = mean_image.size
+
+    def as_rows(images: np.ndarray) -> np.ndarray:
+        rows = np.empty((len(images), pixels + bias), dtype)  # filled in place: it can be large
+        np.subtract(images.reshape(-1, pixels), mean_image.ravel(), out=rows[:, :pixels])
+        rows[:, pixels:] = 1
+        return rows
+
+    return Prepared(
+        X_train=as_rows(x_train[:split]),
+        y_train=y_train[:split],
+        X_val=as_rows(x_train[split:]),
+        y_val=y_train[split:],
+        X_test=as_rows(x_test[:num_test]),
+        y_test=y_test[:num_test],
+        mean_image=mean_image,
+    )
