@@ -10,7 +10,7 @@ from contextlib import ContextDecorator
 from contextvars import ContextVar
 from operator import attrgetter
 from types import CodeType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tinygrad_lc.engine.op import Op
@@ -135,15 +135,13 @@ class stage:
 
     __slots__ = ("name", "outer")
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, outer: stage | None = None) -> None:
         if not isinstance(name, str):
             raise TypeError(f"A stage's name must be a string, not {type(name).__name__}.")
-        self.name = name
+        self.name, self.outer = name, outer
 
-    def __enter__(self) -> Self:
-        self.outer = current_stage.get()
-        current_stage.set(self)
-        return self
+    def __enter__(self) -> None:
+        current_stage.set(stage(self.name, current_stage.get()))  # each visit is a stage of its own
 
     def __exit__(self, *_: object) -> None:
-        current_stage.set(self.outer)
+        current_stage.set(getattr(current_stage.get(), "outer", None))

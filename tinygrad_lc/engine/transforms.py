@@ -33,8 +33,10 @@ class Run:
     nested transforms apart, even when they are given the same tensor.
     """
 
-    def __init__(self, f: Function, primals: Sequence[Any], has_aux: bool = False) -> None:
-        self.start = next_number()
+    def __init__(
+        self, f: Function, primals: Sequence[Any], has_aux: bool = False, start: int | None = None
+    ) -> None:
+        self.start = next_number() if start is None else start  # older nodes are from outside
         self.primals = tuple(primals)
         self.inputs: list[Node] = []
         try:
@@ -204,16 +206,13 @@ def jvp(
     run = Run(f, primals, has_aux)
     # A pullback is linear, u -> J'u, so its own pullback is v -> Jv, at any u. Irregular
     # entries avoid a chance 0, which would hide an infinite slope.
-    anywhere = map_leaves(_irregular, run.out)
-    transposed = Run(lambda u: with_leaves(run.primals, run.pull(leaves(u))), [anywhere])
-    transposed.start = run.start  # the nodes of the first run are not outside this call
+    uniform = np.random.default_rng(0).uniform
+    anywhere = map_leaves(lambda out: uniform(1, 2, out.shape).astype(out.dtype), run.out)
+    transposed = Run(
+        lambda u: with_leaves(run.primals, run.pull(leaves(u))), [anywhere], start=run.start
+    )
     (tangent,) = transposed.pullback(tuple(tangents))
     return (run.value(), tangent, run.aux) if has_aux else (run.value(), tangent)
-
-
-def _irregular(like: Tensor) -> np.ndarray:
-    entries = 2 + np.sin(next_number() % 1000 + np.arange(like.size))
-    return entries.reshape(like.shape).astype(like.dtype)
 
 
 def jacobian(f: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:

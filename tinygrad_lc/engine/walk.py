@@ -134,7 +134,7 @@ def _fit(gradient: Array, node: Node, position: int) -> Array:
         padded = (1,) * (len(shape) - value.ndim) + value.shape
         axes = tuple([axis for axis, size in enumerate(shape) if size != padded[axis]])
         if len(padded) > len(shape) or not all(
-            padded[axis] == 1 and _could_broadcast(node, shape, axis) for axis in axes
+            padded[axis] == 1 and _could_broadcast(node, position, shape, axis) for axis in axes
         ):
             raise ValueError(
                 f"Got a gradient of shape {shape} from {describe_rule(node, position)}, but the "
@@ -145,13 +145,16 @@ def _fit(gradient: Array, node: Node, position: int) -> Array:
     return gradient if gradient.dtype == value.dtype else gradient.astype(value.dtype)
 
 
-def _could_broadcast(node: Node, shape: tuple[int, ...], axis: int) -> bool:
+def _could_broadcast(node: Node, position: int, shape: tuple[int, ...], axis: int) -> bool:
     """Whether the forward pass can account for this axis of a gradient."""
-    if node.op and node.op.elementwise and not isinstance(node.value, tuple):
-        from_end = len(shape) - axis
-        return from_end <= node.value.ndim and node.value.shape[-from_end] == shape[axis]
-    results = node.value if isinstance(node.value, tuple) else (node.value,)
-    return any(shape[axis] in getattr(array, "shape", ()) for array in (*results, *node.args))
+    out, size = node.value, shape[axis]
+    if isinstance(out, tuple):
+        out = max(out, key=np.size)
+    if node.op and node.op.elementwise:
+        return len(shape) - axis <= out.ndim and out.shape[axis - len(shape)] == size
+    shapes = [getattr(arg, "shape", ()) for arg in node.args]
+    own = shapes.pop(position)
+    return out.shape.count(size) > own.count(size) or any(size in other for other in shapes)
 
 
 def _let_zero_win(g: Array, returned: Array) -> Array:

@@ -1,0 +1,157 @@
+import copy
+import math
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.linalg
+from numpy.testing import assert_array_equal
+
+import tinygrad_lc as tg
+
+
+@pytest.fixture
+def x():
+    return tg.tensor([[1.0, 2.0], [3.0, 4.0]], requires_grad=True, name="x")
+
+
+def test_a_tensor_owns_its_data():
+    data = np.ones(2)
+    t = tg.tensor(data)
+    data[0] = 5
+    assert_array_equal(t.numpy(), [1, 1])
+    with pytest.raises(ValueError, match="read-only"):
+        t.numpy()[0] = 5
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [([1j], "complex"), (["a"], "real numbers"), (None, "real"), (np.ma.array([1.0]), "mask")],
+)
+def test_data_that_is_not_real_numbers_is_refused(data, cause):
+    with pytest.raises(TypeError, match=cause):
+        tg.tensor(data)
+
+
+@pytest.mark.parametrize("other", [1j, np.complex128(1j), np.array([1j, 1j]), [1j, 1j]])
+def test_complex_operands_are_refused(x, other):
+    with pytest.raises(TypeError, match="complex"):
+        x * other
+
+
+def fill_one(t):
+    array = np.zeros(2)
+    array[0] = t[0, 0]
+    return array
+
+
+def fill_row(t):
+    array = np.zeros((2, 2))
+    array[0] = t[0]
+    return array
+
+
+def add_into(t):
+    array = np.zeros((2, 2))
+    array += t
+    return array
+
+
+LEAKS = [
+    (np.asarray, "import tinygrad_lc.numpy as np"),
+    (lambda t: np.array([t[0, 0], t[1, 1]]), "import tinygrad_lc.numpy as np"),
+    (lambda t: np.sum([t, t]), "import tinygrad_lc.numpy as np"),
+    (lambda t: np.ones((2, 2)).dot(t), "X @ W"),
+    (lambda t: math.exp(t[0, 0]), "np.exp"),
+    (lambda t: float(t[0, 0]), r"\.item\(\)"),
+    (lambda t: int(t[0, 0]), r"\.item\(\)"),
+    (lambda t: t.tolist(), r"\.numpy\(\)"),
+    (lambda t: t.astype(int), r"\.numpy\(\)"),
+    (lambda t: np.add(t, 1, out=np.zeros((2, 2))), "out="),
+    (lambda t: np.sum(t, out=np.zeros(())), "out="),
+    (tg.tensor, r"\.detach\(\)"),
+    (scipy.linalg.expm, "@tg.op"),
+    (np.fft.fft, r"np\.fft\.fft.*@tg.op"),
+    (fill_one, "np.zeros_like"),
+    (fill_row, "import tinygrad_lc.numpy as np"),
+    (add_into, r"array = array \+ t"),
+]
+
+
+@pytest.mark.parametrize(("leak", "fix"), LEAKS)
+def test_each_way_to_lose_a_gradient_names_its_fix(leak, fix):
+    with pytest.raises(TypeError, match=fix):
+        tg.grad(leak)(np.eye(2))
+
+
+@pytest.mark.parametrize("leak", [leak for leak, _ in LEAKS])
+def test_the_same_calls_work_where_there_is_no_gradient_to_lose(x, leak):
+    with tg.no_grad():
+        assert_array_equal(np.asarray(leak(x)), np.asarray(leak(x.numpy())))
+
+
+def test_a_freed_tensor_converts(x):
+    loss = np.sum(x)
+    loss.backward()
+    assert (float(loss), np.mean([loss, loss])) == (10, 10)
+
+
+def test_leaving_the_graph_on_purpose_always_works(x):
+    loss = np.mean(x)
+    assert (loss.item(), f"{loss:.3f}", loss.detach().requires_grad) == (2.5, "2.500", False)
+
+
+def test_tensors_print_readably(x):
+    assert repr(x) == "tensor([[1., 2.],\n        [3., 4.]], name='x', requires_grad=True)"
+    assert str(x.astype(np.float32).sum()) == "tensor(10., dtype=float32, op=sum)"
+    assert repr(tg.tensor(np.zeros((0, 3)))) == "tensor([], shape=(0, 3))"
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda t: pickle.loads(pickle.dumps(t))])
+def test_a_cloned_leaf_is_a_separate_leaf(x, clone):
+    np.sum(x).backward()
+    twin, again = clone([x, x])
+    assert twin is again and twin.name == "x"
+    np.sum(twin * twin).backward()
+    assert_array_equal(twin.grad, 1 + 2 * x.numpy())
+    assert_array_equal(x.grad, np.ones((2, 2)))
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy])
+def test_copying_inside_a_function_keeps_the_gradient(clone):
+    assert tg.grad(lambda t: clone(t) * clone(t * 2))(3.0) == 12
+
+
+def test_python_idioms(x):
+    (a, b), (c, d) = x
+    (sum([a, b]) + max(c, d) + np.sum(x[0] * [c, 10])).backward()
+    assert_array_equal(x.grad, [[4, 11], [1, 1]])
+    assert len(x) == 2 and 3 in x and x in {x}
+    assert type(x > 2) is np.ndarray
+
+
+def test_a_series_on_the_left_keeps_the_gradient(x):
+    np.sum(pd.Series([5.0, 6.0]) * x[0]).backward()
+    assert_array_equal(x.grad, [[5, 6], [0, 0]])
+
+
+def test_grad_can_be_set_only_to_its_own_shape(x):
+    with pytest.raises(ValueError, match="shape"):
+        x.grad = np.ones(3)
+
+
+def test_a_frozen_leaf_gets_no_gradient(x):
+    other = tg.tensor(2.0, requires_grad=True)
+    x.requires_grad = False
+    np.sum(x * other).backward()
+    assert x.grad is None and other.grad == 10
+    with pytest.raises(RuntimeError, match="detach"):
+        (other * 2).requires_grad = False
+
+
+def test_keywords_are_matched_as_numpy_matches_them(x):
+    assert_array_equal(np.sum(x, 0, None, None, True).numpy(), [[4, 6]])
+    assert_array_equal(np.sum(a=x, axis=1, out=None).numpy(), [3, 7])
+    with pytest.raises(TypeError, match=r"add with where=.*@tg\.op"):
+        np.add(x, 1, where=np.eye(2, dtype=bool))
