@@ -7,9 +7,10 @@ import numpy as np
 from tinygrad_lc import ops
 from tinygrad_lc.engine.graph import Array, stage
 from tinygrad_lc.engine.operands import operand
-from tinygrad_lc.ops.labels import is_label
+from tinygrad_lc.ops.dtypes import as_array, floating
+from tinygrad_lc.ops.labels import check_scores, is_label
 
-__all__ = ["hinge_loss"]
+__all__ = ["cross_entropy", "hinge_loss"]
 
 
 def hinge_loss(
@@ -39,9 +40,24 @@ def hinge_loss(
         return ops.mean(sample_losses)
 
 
+def cross_entropy(scores: Any, labels: Any) -> Array:
+    """The softmax loss: minus the log-probability of the true class, averaged over samples.
+
+    `scores` is (samples, classes), before any softmax. A score of -inf rules its class out.
+    """
+    scores = _float_scores(scores)
+    with stage("log-probabilities"):
+        log_probabilities = ops.log_softmax(scores)
+    with stage("negative log-likelihood"):
+        return ops.negative_log_likelihood(log_probabilities, labels)
+
+
 def _float_scores(scores: Any) -> Array:
-    scores = operand(scores)
-    if np.ndim(scores) == 2 and not len(scores):
-        raise ValueError("The scores have no rows, and a loss is a mean over at least one sample.")
-    # Unsigned integers would wrap around when subtracted.
-    return scores if np.result_type(scores).kind == "f" else scores * 1.0
+    scores = floating(as_array(scores))
+    check_scores(scores)
+    if not scores.size:
+        raise ValueError(
+            f"The scores have shape {scores.shape}, but a loss needs at least one sample and one "
+            "class."
+        )
+    return scores

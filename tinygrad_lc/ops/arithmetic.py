@@ -1,11 +1,20 @@
 """Arithmetic. The engine sums away broadcast axes, so no rule here thinks about shapes."""
 
+from typing import Any
+
 import numpy as np
 
+from tinygrad_lc.engine.dispatch import implements
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import op
+from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.engine.trees import map_leaves
+from tinygrad_lc.ops.dtypes import as_array, promoted
 
-__all__ = ["add", "divide", "multiply", "negative", "power", "subtract"]
+__all__ = [
+    "abs", "absolute", "add", "cbrt", "copysign", "divide", "hypot", "multiply", "negative",
+    "positive", "power", "reciprocal", "sqrt", "square", "stop_gradient", "subtract",
+]  # fmt: skip
 
 
 @op(elementwise=True, implements=np.add)
@@ -74,6 +83,16 @@ def _(g: Array, out: Array, a: Array, b: Array) -> Array:
     return -g * out / b
 
 
+@op(elementwise=True, implements=np.reciprocal)
+def reciprocal(x: Array) -> Array:
+    return np.reciprocal(x)
+
+
+@reciprocal.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return -g * out * out
+
+
 @op(elementwise=True, implements=np.power)
 def power(base: Array, exponent: Array) -> Array:
     return base**exponent
@@ -81,12 +100,127 @@ def power(base: Array, exponent: Array) -> Array:
 
 @power.backward("base")
 def _(g: Array, out: Array, base: Array, exponent: Array) -> Array:
-    if isinstance(exponent, int | float):
-        return g * exponent * base ** (exponent - 1 if exponent else 0)
     # x ** 0 is flat at 0 too, where the formula would give 0 * inf.
-    return g * exponent * np.where((exponent == 0) & (base == 0), 1, base) ** (exponent - 1.0)
+    if isinstance(exponent, int | float):
+        return g * exponent * promoted(base, out) ** (exponent - 1 if exponent else 0)
+    exponent = promoted(exponent, out)
+    return g * exponent * np.where((exponent == 0) & (base == 0), 1, base) ** (exponent - 1)
 
 
 @power.backward("exponent")
 def _(g: Array, out: Array, base: Array, exponent: Array) -> Array:
-    return g * out * np.log(np.where(base == 0, 1, base))  # 0 ** p is flat in p
+    is_flat = (base == 0) | (out == 0)  # 0 ** p and inf ** -p do not change with p
+    return g * out * np.log(np.where(is_flat, 1, promoted(base, out)))
+
+
+@implements(np.float_power)
+def _float_power(base: Any, exponent: Any) -> Array:
+    base, exponent = as_array(base), as_array(exponent)
+    dtype = np.result_type(base.dtype, exponent.dtype, np.float64)
+    return power(as_array(base, dtype), as_array(exponent, dtype))
+
+
+@op(elementwise=True, implements=np.square)
+def square(x: Array) -> Array:
+    return np.square(x)
+
+
+@square.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g * (2 * x)
+
+
+@op(elementwise=True, implements=np.sqrt)
+def sqrt(x: Array) -> Array:
+    return np.sqrt(x)
+
+
+@sqrt.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g / (2 * out + 0.0)  # adding 0 turns sqrt(-0.0) into 0.0, whose slope is +inf
+
+
+@op(elementwise=True, implements=np.cbrt)
+def cbrt(x: Array) -> Array:
+    return np.cbrt(x)
+
+
+@cbrt.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g / (3 * out * out)
+
+
+@op(elementwise=True, implements=np.hypot)
+def hypot(a: Array, b: Array) -> Array:
+    """The norm of (a, b). As for any norm, the gradient at 0 is 0."""
+    return np.hypot(a, b)
+
+
+@hypot.backward("a")
+def _(g: Array, out: Array, a: Array, b: Array) -> Array:
+    return np.where(out == 0, 0, g) * (a / np.where(out == 0, 1, out))
+
+
+@hypot.backward("b")
+def _(g: Array, out: Array, a: Array, b: Array) -> Array:
+    return np.where(out == 0, 0, g) * (b / np.where(out == 0, 1, out))
+
+
+@op(elementwise=True, implements=np.absolute)
+def absolute(x: Array) -> Array:
+    """The gradient at 0 is 0."""
+    return np.absolute(x)
+
+
+@absolute.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g * np.sign(x)
+
+
+abs = absolute
+
+
+@implements(np.fabs)
+def _fabs(x: Any) -> Array:
+    x = as_array(x)
+    return absolute(as_array(x, np.result_type(x.dtype, np.float16)))
+
+
+@op(elementwise=True, implements=np.copysign)
+def copysign(x: Array, sign: Array) -> Array:
+    return np.copysign(x, sign)
+
+
+@copysign.backward("x")
+def _(g: Array, out: Array, x: Array, sign: Array) -> Array:
+    return g * np.sign(x) * np.sign(out)
+
+
+@copysign.backward("sign")
+def _(g: Array, out: Array, x: Array, sign: Array) -> Array:
+    return np.zeros(sign.shape, sign.dtype)
+
+
+@op(elementwise=True, implements=(np.positive, np.conjugate))
+def positive(x: Array) -> Array:
+    return np.positive(x)
+
+
+@positive.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g
+
+
+@implements(np.real)
+def _real(val: Tensor) -> Tensor:
+    return val
+
+
+@implements(np.real_if_close)
+def _real_if_close(a: Tensor, tol: float = 100) -> Tensor:
+    return a
+
+
+def stop_gradient(x: Any) -> Any:
+    """The same value as a constant. Takes a tensor, an array, or nested containers of them."""
+    return map_leaves(lambda leaf: leaf.detach() if isinstance(leaf, Tensor) else leaf, x)

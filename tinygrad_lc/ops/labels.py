@@ -7,7 +7,7 @@ import numpy as np
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import op
 
-__all__ = ["gather"]
+__all__ = ["gather", "negative_log_likelihood"]
 
 
 def check_labels(labels: Any, rows: int, classes: int | None = None) -> np.ndarray:
@@ -38,6 +38,14 @@ def check_labels(labels: Any, rows: int, classes: int | None = None) -> np.ndarr
     return labels.astype(np.intp, copy=False)
 
 
+def check_scores(scores: Array) -> None:
+    if np.ndim(scores) != 2:
+        raise ValueError(
+            f"Scores must have shape (samples, classes), not {np.shape(scores)}. For one sample, "
+            "pass scores[None]."
+        )
+
+
 def is_label(labels: Array, classes: int) -> Array:
     """A matrix that is True in each row at that row's label."""
     return labels.reshape(-1, 1) == np.arange(classes)
@@ -46,11 +54,7 @@ def is_label(labels: Array, classes: int) -> Array:
 @op
 def gather(scores: Array, labels: Array, *, keepdims: bool = False) -> Array:
     """Row i's entry `labels[i]`: a vector, or with `keepdims` a column."""
-    if np.ndim(scores) != 2:
-        raise ValueError(
-            f"Scores must have shape (samples, classes), not {np.shape(scores)}. For one sample, "
-            "pass scores[None]."
-        )
+    check_scores(scores)
     picked = scores[np.arange(len(scores)), check_labels(labels, *scores.shape)]
     return picked[:, None] if keepdims else picked
 
@@ -58,3 +62,15 @@ def gather(scores: Array, labels: Array, *, keepdims: bool = False) -> Array:
 @gather.backward("scores")
 def _(g: Array, out: Array, scores: Array, labels: Array, *, keepdims: bool = False) -> Array:
     return np.where(is_label(labels, scores.shape[1]), g.reshape(-1, 1), 0)
+
+
+@op
+def negative_log_likelihood(log_probabilities: Array, labels: Array) -> Array:
+    """Minus the mean log-probability of the true class. One op, as it ends most training steps."""
+    return -gather.forward(log_probabilities, labels).mean()
+
+
+@negative_log_likelihood.backward("log_probabilities")
+def _(g: Array, out: Array, log_probabilities: Array, labels: Array) -> Array:
+    samples, classes = log_probabilities.shape
+    return np.where(is_label(labels, classes), -g / samples, 0)

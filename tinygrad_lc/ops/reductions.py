@@ -1,16 +1,25 @@
 """Reductions. Their rules spread the gradient back over the entries that were combined."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from tinygrad_lc.engine.dispatch import implements
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import op
+from tinygrad_lc.engine.op import Op, op
+from tinygrad_lc.ops.dtypes import as_array
 
-__all__ = ["mean", "sum"]
+__all__ = ["max", "mean", "min", "prod", "sum"]
 
 Axis = int | tuple[int, ...] | None
+
+
+def reduced_axes(x: Array, axis: Axis) -> tuple[int, ...]:
+    if axis is None or not x.ndim:
+        return tuple(range(x.ndim))
+    return normalize_axis_tuple(axis, x.ndim)
 
 
 def with_kept_axes(reduced: Array, x: Array, axis: Axis) -> Array:
@@ -28,22 +37,178 @@ def spread(g: Array, x: Array, axis: Axis) -> Array:
     return np.broadcast_to(with_kept_axes(g, x, axis), x.shape)
 
 
-@op(implements=np.sum)
-def sum(x: Array, *, axis: Axis = None, keepdims: bool = False, dtype: Any = None) -> Array:
-    return np.sum(x, axis=axis, keepdims=keepdims, dtype=dtype)
+def as_rows(x: Array, axis: Axis) -> Array:
+    """`x` with its reduced axes merged into one, at the end."""
+    axes = reduced_axes(x, axis)
+    kept = [index for index in range(x.ndim) if index not in axes]
+    length = math.prod(x.shape[index] for index in axes)
+    return x.transpose([*kept, *axes]).reshape([*(x.shape[index] for index in kept), length])
+
+
+def from_rows(rows: Array, x: Array, axis: Axis) -> Array:
+    """Undo `as_rows`."""
+    axes = reduced_axes(x, axis)
+    order = [*(index for index in range(x.ndim) if index not in axes), *axes]
+    moved = rows.reshape([x.shape[index] for index in order])
+    return moved.transpose([order.index(index) for index in range(x.ndim)])
+
+
+def products_before(rows: Array) -> Array:
+    """For each entry, the product of those to its left."""
+    ones = np.ones((*rows.shape[:-1], 1), rows.dtype)
+    return np.cumprod(np.concatenate([ones, rows], axis=-1)[..., :-1], axis=-1)
+
+
+@op
+def sum(x: Array, *, axis: Axis = None, keepdims: bool = False) -> Array:
+    return np.sum(x, axis=axis, keepdims=keepdims)
 
 
 @sum.backward("x")
-def _(g: Array, out: Array, x: Array, *, axis: Axis = None, **_: Any) -> Array:
+def _(g: Array, out: Array, x: Array, *, axis: Axis = None, keepdims: bool = False) -> Array:
     return spread(g, x, axis)
 
 
-@op(implements=np.mean)
-def mean(x: Array, *, axis: Axis = None, keepdims: bool = False, dtype: Any = None) -> Array:
-    return np.mean(x, axis=axis, keepdims=keepdims, dtype=dtype)
+@op
+def mean(x: Array, *, axis: Axis = None, keepdims: bool = False) -> Array:
+    return np.mean(x, axis=axis, keepdims=keepdims)
 
 
 @mean.backward("x")
-def _(g: Array, out: Array, x: Array, *, axis: Axis = None, **_: Any) -> Array:
-    count = x.size // max(out.size, 1)
+def _(g: Array, out: Array, x: Array, *, axis: Axis = None, keepdims: bool = False) -> Array:
+    count = x.size // (out.size or 1)
     return spread(g / count, x, axis)
+
+
+@op
+def prod(x: Array, *, axis: Axis = None, keepdims: bool = False) -> Array:
+    return np.prod(x, axis=axis, keepdims=keepdims)
+
+
+@prod.backward("x")
+def _(g: Array, out: Array, x: Array, *, axis: Axis = None, keepdims: bool = False) -> Array:
+    # The product of all the other entries. out / x would fail at a zero.
+    rows = as_rows(x, axis)
+    others = products_before(rows) * products_before(rows[..., ::-1])[..., ::-1]
+    return with_kept_axes(g, x, axis) * from_rows(others, x, axis)
+
+
+@op
+def max(x: Array, *, axis: Axis = None, keepdims: bool = False) -> Array:
+    """Entries that tie for the top share the gradient evenly."""
+    return np.max(x, axis=axis, keepdims=keepdims)
+
+
+@op
+def min(x: Array, *, axis: Axis = None, keepdims: bool = False) -> Array:
+    """Entries that tie for the bottom share the gradient evenly."""
+    return np.min(x, axis=axis, keepdims=keepdims)
+
+
+@max.backward("x")
+@min.backward("x")
+def _(g: Array, out: Array, x: Array, *, axis: Axis = None, keepdims: bool = False) -> Array:
+    won = (x == with_kept_axes(out, x, axis)) | np.isnan(x)
+    winners = won.sum(axis=axis, keepdims=True).astype(g.dtype)
+    return np.where(won, with_kept_axes(g, x, axis) / winners, 0)
+
+
+# ---- NumPy's further keywords, made of the ops above
+
+
+def masked(x: Array, where: Any, neutral: Any) -> Array:
+    """`x`, with the entries that `where` leaves out replaced by one that changes nothing."""
+    return x if where is True else np.where(np.broadcast_to(as_array(where), x.shape), x, neutral)
+
+
+def count(x: Array, axis: Axis, keepdims: bool, where: Any) -> Array:
+    """How many entries go into each result."""
+    if where is True:
+        return math.prod(x.shape[index] for index in reduced_axes(x, axis))
+    return np.broadcast_to(as_array(where), x.shape).sum(axis=axis, keepdims=keepdims)
+
+
+@implements(np.sum)
+def _sum(
+    a: Any,
+    axis: Axis = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Array:
+    total = sum(masked(as_array(a, dtype), where, False), axis=axis, keepdims=keepdims)
+    if initial is not None:
+        total = total + as_array(initial, total.dtype)
+    return total if dtype is None else as_array(total, dtype)
+
+
+@implements(np.prod)
+def _prod(
+    a: Any,
+    axis: Axis = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Array:
+    product = prod(masked(as_array(a, dtype), where, True), axis=axis, keepdims=keepdims)
+    if initial is not None:
+        product = product * as_array(initial, product.dtype)
+    return as_array(product, dtype)
+
+
+@implements(np.mean)
+def _mean(
+    a: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Array:
+    a = as_array(a, dtype)
+    if where is True:
+        result = mean(a, axis=axis, keepdims=keepdims)
+        return result if dtype is None else as_array(result, dtype)
+    total = _sum(a, axis, keepdims=keepdims, where=where)
+    return divided(total, count(a, axis, keepdims, where))
+
+
+def divided(total: Array, count: Array) -> Array:
+    """A total over a count, whose integer type must not turn float32 into float64."""
+    return total / as_array(count, total.dtype if total.dtype.kind == "f" else None)
+
+
+def _extreme(pick: Op, a: Any, axis: Axis, keepdims: bool, initial: Any, where: Any) -> Array:
+    if initial is None:
+        if where is not True:
+            raise ValueError(f"np.{pick.name} with where= needs initial=, as it may find nothing.")
+        return pick(a, axis=axis, keepdims=keepdims)
+    a = as_array(a)
+    initial = as_array(initial, a.dtype)
+    rows = as_rows(masked(a, where, initial), axis)
+    rows = np.concatenate([rows, np.broadcast_to(initial, (*rows.shape[:-1], 1))], axis=-1)
+    return keep_axes(pick(rows, axis=-1), a, axis) if keepdims else pick(rows, axis=-1)
+
+
+def keep_axes(reduced: Array, x: Array, axis: Axis) -> Array:
+    """What keepdims=True would have given."""
+    axes = reduced_axes(x, axis)
+    return reduced.reshape([1 if index in axes else size for index, size in enumerate(x.shape)])
+
+
+@implements(np.max, np.amax)
+def _max(
+    a: Any, axis: Axis = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Array:
+    return _extreme(max, a, axis, keepdims, initial, where)
+
+
+@implements(np.min, np.amin)
+def _min(
+    a: Any, axis: Axis = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Array:
+    return _extreme(min, a, axis, keepdims, initial, where)
+
+
+@implements(np.ptp)
+def _ptp(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Array:
+    return max(a, axis=axis, keepdims=keepdims) - min(a, axis=axis, keepdims=keepdims)

@@ -1,0 +1,174 @@
+"""Exponentials and logarithms, and the stable functions that are made of them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lc.engine.dispatch import implements
+from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.engine.op import op
+from tinygrad_lc.engine.operands import operand
+from tinygrad_lc.ops.dtypes import floating
+
+__all__ = [
+    "exp", "exp2", "expm1", "frexp", "ldexp", "log", "log1p", "log2", "log10", "log_sigmoid",
+    "logaddexp", "logaddexp2", "sigmoid", "softplus",
+]  # fmt: skip
+
+LN_2, LN_10 = math.log(2), math.log(10)
+
+
+@op(elementwise=True, implements=np.exp)
+def exp(x: Array) -> Array:
+    return np.exp(x)
+
+
+@exp.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g * out
+
+
+@op(elementwise=True, implements=np.exp2)
+def exp2(x: Array) -> Array:
+    return np.exp2(x)
+
+
+@exp2.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g * out * LN_2
+
+
+@op(elementwise=True, implements=np.expm1)
+def expm1(x: Array) -> Array:
+    return np.expm1(x)
+
+
+@expm1.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g * np.exp(x)  # out + 1 would round to 0 far to the left
+
+
+@op(elementwise=True, implements=np.log)
+def log(x: Array) -> Array:
+    return np.log(x)
+
+
+@log.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g / x
+
+
+@op(elementwise=True, implements=np.log2)
+def log2(x: Array) -> Array:
+    return np.log2(x)
+
+
+@log2.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g / x / LN_2
+
+
+@op(elementwise=True, implements=np.log10)
+def log10(x: Array) -> Array:
+    return np.log10(x)
+
+
+@log10.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g / x / LN_10
+
+
+@op(elementwise=True, implements=np.log1p)
+def log1p(x: Array) -> Array:
+    return np.log1p(x)
+
+
+@log1p.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g / (1 + x)
+
+
+@op(elementwise=True, implements="scipy.special.expit")
+def sigmoid(x: Array) -> Array:
+    """1 / (1 + exp(-x)), without overflow."""
+    x = floating(x)
+    return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
+
+
+@sigmoid.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g * out * sigmoid(-x)  # out * (1 - out), which would round to 0 far to the right
+
+
+@op(elementwise=True)
+def softplus(x: Array) -> Array:
+    """log(1 + exp(x)), without overflow."""
+    x = floating(x)
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+@softplus.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g * sigmoid(x)
+
+
+@implements("scipy.special.log_expit")
+def log_sigmoid(x: Any) -> Array:
+    """log(sigmoid(x)), finite however negative x is."""
+    return -softplus(-floating(operand(x)))
+
+
+def _lead(a: Array, b: Array) -> Array:
+    """a - b, where two equal infinities are a tie."""
+    return np.where((a == b) & np.isinf(a), 0, a - b)
+
+
+@op(elementwise=True, implements=np.logaddexp)
+def logaddexp(a: Array, b: Array) -> Array:
+    return np.logaddexp(a, b)
+
+
+@logaddexp.backward("a")
+def _(g: Array, out: Array, a: Array, b: Array) -> Array:
+    return g * sigmoid(_lead(a, b))
+
+
+@logaddexp.backward("b")
+def _(g: Array, out: Array, a: Array, b: Array) -> Array:
+    return g * sigmoid(_lead(b, a))
+
+
+@op(elementwise=True, implements=np.logaddexp2)
+def logaddexp2(a: Array, b: Array) -> Array:
+    return np.logaddexp2(a, b)
+
+
+@logaddexp2.backward("a")
+def _(g: Array, out: Array, a: Array, b: Array) -> Array:
+    return g * sigmoid(_lead(a, b) * LN_2)
+
+
+@logaddexp2.backward("b")
+def _(g: Array, out: Array, a: Array, b: Array) -> Array:
+    return g * sigmoid(_lead(b, a) * LN_2)
+
+
+@op(elementwise=True, implements=np.ldexp)
+def ldexp(x: Array, exponent: Array) -> Array:
+    return np.ldexp(x, exponent)
+
+
+@ldexp.backward("x")
+def _(g: Array, out: Array, x: Array, exponent: Array) -> Array:
+    return np.ldexp(g, exponent)
+
+
+@op(elementwise=True, implements=np.frexp)
+def frexp(x: Array) -> tuple[Array, Array]:
+    return np.frexp(x)
+
+
+@frexp.backward("x")
+def _(g: tuple[Array, Array], out: tuple[Array, Array], x: Array) -> Array:
+    return np.ldexp(g[0], -out[1])  # the mantissa is x / 2 ** exponent

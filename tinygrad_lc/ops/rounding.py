@@ -1,0 +1,142 @@
+"""Step functions, whose gradient is 0, and the remainders that they leave."""
+
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lc.engine.dispatch import implements
+from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.engine.op import op
+from tinygrad_lc.ops.dtypes import as_array
+
+__all__ = [
+    "angle", "ceil", "floor", "floor_divide", "fmod", "heaviside", "imag", "nextafter",
+    "remainder", "rint", "round", "sign", "spacing", "trunc",
+]  # fmt: skip
+
+
+@op(elementwise=True, implements=np.sign)
+def sign(x: Array) -> Array:
+    return np.sign(x)
+
+
+@op(elementwise=True, implements=np.floor)
+def floor(x: Array) -> Array:
+    return np.floor(x)
+
+
+@op(elementwise=True, implements=np.ceil)
+def ceil(x: Array) -> Array:
+    return np.ceil(x)
+
+
+@op(elementwise=True, implements=(np.trunc, np.fix))
+def trunc(x: Array) -> Array:
+    return np.trunc(x)
+
+
+@op(elementwise=True, implements=np.rint)
+def rint(x: Array) -> Array:
+    return np.rint(x)
+
+
+@op(elementwise=True, implements=(np.round, np.around))
+def round(x: Array, *, decimals: int = 0) -> Array:
+    return np.round(x, decimals)
+
+
+@op(elementwise=True, implements=np.spacing)
+def spacing(x: Array) -> Array:
+    return np.spacing(x)
+
+
+@op(elementwise=True, implements=np.angle)
+def angle(x: Array, *, deg: bool = False) -> Array:
+    """Of a real number: 0 to the right of zero, and half a turn to the left."""
+    return np.angle(x, deg=deg)
+
+
+@op(elementwise=True, implements=np.imag)
+def imag(x: Array) -> Array:
+    return np.zeros_like(x)
+
+
+@sign.backward("x")
+@floor.backward("x")
+@ceil.backward("x")
+@trunc.backward("x")
+@rint.backward("x")
+@round.backward("x")
+@spacing.backward("x")
+@angle.backward("x")
+@imag.backward("x")
+def _(g: Array, out: Array, x: Array, **_: Any) -> Array:
+    return np.zeros(x.shape, x.dtype)  # flat between its steps
+
+
+@op(elementwise=True, implements=np.heaviside)
+def heaviside(x: Array, at_zero: Array) -> Array:
+    return np.heaviside(x, at_zero)
+
+
+@heaviside.backward("x")
+def _(g: Array, out: Array, x: Array, at_zero: Array) -> Array:
+    return np.zeros(x.shape, x.dtype)
+
+
+@heaviside.backward("at_zero")
+def _(g: Array, out: Array, x: Array, at_zero: Array) -> Array:
+    return np.where(x == 0, g, 0)
+
+
+@op(elementwise=True, implements=np.floor_divide)
+def floor_divide(a: Array, b: Array) -> Array:
+    return np.floor_divide(a, b)
+
+
+@op(elementwise=True, implements=np.remainder)
+def remainder(a: Array, b: Array) -> Array:
+    return np.remainder(a, b)
+
+
+@op(elementwise=True, implements=np.fmod)
+def fmod(a: Array, b: Array) -> Array:
+    return np.fmod(a, b)
+
+
+@op(elementwise=True, implements=np.nextafter)
+def nextafter(a: Array, b: Array) -> Array:
+    return np.nextafter(a, b)
+
+
+@floor_divide.backward("a")
+@floor_divide.backward("b")
+@nextafter.backward("b")
+def _(g: Array, out: Array, a: Array, b: Array) -> Array:
+    return np.zeros(out.shape, out.dtype)
+
+
+@remainder.backward("a")
+@fmod.backward("a")
+@nextafter.backward("a")
+def _(g: Array, out: Array, a: Array, b: Array) -> Array:
+    return g
+
+
+@remainder.backward("b")
+@fmod.backward("b")
+def _(g: Array, out: Array, a: Array, b: Array) -> Array:
+    # How often b was taken off. floor(a / b) can be one more: 1 / 0.1 rounds up to 10.
+    return -g * np.rint((a - out) / b)
+
+
+@implements(np.divmod)
+def _divmod(a: Any, b: Any) -> tuple[Array, Array]:
+    return floor_divide(a, b), remainder(a, b)
+
+
+@implements(np.modf)
+def _modf(x: Any) -> tuple[Array, Array]:
+    x = as_array(x)
+    x = as_array(x, np.result_type(x.dtype, np.float16))
+    return fmod(np.where(np.isinf(x), 0, x), 1), trunc(x)
