@@ -1,16 +1,22 @@
 """Every op, one file for each family. Importing a family binds it to NumPy's functions."""
 
 from tinygrad_lc.ops.arithmetic import *
+from tinygrad_lc.ops.constructors import *
+from tinygrad_lc.ops.diagonals import *
 from tinygrad_lc.ops.exponentials import *
 from tinygrad_lc.ops.indexing import *
 from tinygrad_lc.ops.joining import *
 from tinygrad_lc.ops.labels import *
+from tinygrad_lc.ops.padding import *
 from tinygrad_lc.ops.probabilities import *
 from tinygrad_lc.ops.products import *
 from tinygrad_lc.ops.queries import *
+from tinygrad_lc.ops.rearranging import *
 from tinygrad_lc.ops.reductions import *
 from tinygrad_lc.ops.rounding import *
 from tinygrad_lc.ops.selection import *
 from tinygrad_lc.ops.shaping import *
+from tinygrad_lc.ops.splitting import *
 from tinygrad_lc.ops.statistics import *
+from tinygrad_lc.ops.taking import *
 from tinygrad_lc.ops.trigonometry import *

@@ -1,6 +1,7 @@
 """Reading and assigning by index. Each part of an index is one positional argument."""
 
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from tinygrad_lc.engine.dispatch import implements
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import op
-from tinygrad_lc.engine.operands import operand
+from tinygrad_lc.engine.operands import IMMUTABLE, operand
 from tinygrad_lc.engine.tensor import LostGradientError, Tensor
 from tinygrad_lc.engine.walk import Sparse
 
@@ -62,7 +63,10 @@ def _(g: Array, out: Array, x: Array, value: Array, *index: Any) -> Array:
         writes = np.arange(picked.size).reshape(picked.shape)
         last_write = setitem(np.zeros(x.shape, np.intp), writes, *index)
         picked = np.where(last_write[index] == writes, picked, 0)
-    return picked.reshape((1,) * (value.ndim - picked.ndim) + picked.shape)
+    # Only the index knows how far the value was broadcast, so this rule sums for itself.
+    shape = (1,) * (picked.ndim - value.ndim) + value.shape
+    stretched = tuple(axis for axis in range(-picked.ndim, 0) if shape[axis] != picked.shape[axis])
+    return (picked.sum(axis=stretched) if stretched else picked).reshape(value.shape)
 
 
 def _may_repeat(index: Any) -> bool:
@@ -77,10 +81,44 @@ def _in_row_order(index: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(part.copy("C") if getattr(part, "ndim", 0) > 1 else part for part in index)
 
 
-def _parts(index: Any) -> tuple[Any, ...]:
-    parts = index if isinstance(index, tuple) else (index,)
-    # An empty list would become an array of floats, which is no index.
-    return tuple([np.zeros(0, np.intp) if type(p) is list and not p else p for p in parts])
+def index_part(part: Any) -> Any:
+    """One part of an index, in a form that the engine can keep safe until the backward pass."""
+    if type(part) is slice:
+        bounds = (part.start, part.stop, part.step)
+        if IMMUTABLE.issuperset(map(type, bounds)):
+            return part
+        return slice(*[None if bound is None else operator.index(bound) for bound in bounds])
+    if type(part) in IMMUTABLE or hasattr(part, "dtype") or not hasattr(part, "__len__"):
+        return part
+    array = operand(list(part))
+    return array if array.size else array.astype(np.intp)  # [] would be an array of floats
+
+
+def _parts(index: Any) -> Iterable[Any]:
+    return map(index_part, index) if isinstance(index, tuple) else (index_part(index),)
+
+
+def along(axis: int, part: Any) -> tuple[Any, ...]:
+    """The index that applies `part` to one axis, counted from 0."""
+    return (*[slice(None)] * axis, part)
+
+
+def check_storable(value: Array, dtype: np.dtype) -> None:
+    """Refuse a value that would lose its gradient, or its imaginary part, as this dtype."""
+    if dtype.kind != "f" and isinstance(value, Tensor) and value._is_tracked:
+        raise LostGradientError(
+            f"Storing a tracked tensor in an array of {dtype} would drop the gradient. Make the "
+            "array from floats."
+        )
+    if type(value) is np.ndarray and value.dtype.kind == "c":
+        raise TypeError("Tensors hold real numbers, not complex numbers.")
+
+
+def stored_as(value: Any, dtype: Any) -> Array:
+    """A value converted as it is when NumPy stores it in an array of this dtype."""
+    value = operand(value)
+    check_storable(value, np.dtype(dtype))
+    return value.astype(dtype, copy=False) if hasattr(value, "dtype") else np.array(value, dtype)
 
 
 @implements(operator.getitem)
@@ -91,10 +129,5 @@ def _read(x: Tensor, index: Any) -> Array:
 @implements(operator.setitem)
 def _assigned(x: Tensor, index: Any, value: Any) -> Array:
     value = operand(value)
-    if x.dtype.kind != "f" and isinstance(value, Tensor) and value._is_tracked:
-        raise LostGradientError(
-            f"Assigning into a tensor of {x.dtype} would drop the gradient. Make it from floats."
-        )
-    if np.iscomplexobj(value):
-        raise TypeError("Tensors hold real numbers, not complex numbers.")
+    check_storable(value, x.dtype)
     return setitem(x, value, *_parts(index))

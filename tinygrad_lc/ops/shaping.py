@@ -1,5 +1,6 @@
 """Ops that move or convert entries without changing them. Each rule undoes its forward."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,21 @@ import numpy as np
 from tinygrad_lc.engine.dispatch import UnsupportedError, implements
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import op
+from tinygrad_lc.engine.operands import operand
 from tinygrad_lc.engine.tensor import LostGradientError, Tensor
 
 __all__ = ["broadcast_to", "cast", "copy", "reshape", "transpose"]
+
+
+def as_array(data: Any) -> Array:
+    """A tensor or an array, whatever was given: unlike `operand`, also for a Python number."""
+    data = operand(data)
+    return data if hasattr(data, "shape") else np.asarray(data)
+
+
+def blank(shape: Any) -> np.ndarray:
+    """An array of no bytes, on which NumPy can check a call and work out the result's shape."""
+    return np.empty(shape, dtype=[])
 
 
 @op(implements=np.copy)
@@ -53,10 +66,10 @@ def _(g: Array, out: Array, x: Array, *, shape: Any) -> Array:
 
 
 @implements(np.reshape)
-def _reshape(a: Array, shape: Any, order: str = "C") -> Array:
+def _reshape(a: Array, shape: Any, order: str | None = "C") -> Array:
     if order == "F":
         return transpose(reshape(transpose(a), shape=tuple(np.atleast_1d(shape)[::-1].tolist())))
-    if order != "C":
+    if order not in ("C", None):
         raise UnsupportedError(f"order={order!r}, which depends on memory layout,")
     return reshape(a, shape=shape)
 
@@ -64,6 +77,33 @@ def _reshape(a: Array, shape: Any, order: str = "C") -> Array:
 @implements(np.ravel)
 def _ravel(a: Array, order: str = "C") -> Array:
     return _reshape(a, -1, order)
+
+
+@implements(np.expand_dims)
+def _expand_dims(a: Array, axis: Any) -> Array:
+    return reshape(a, shape=np.expand_dims(blank(a.shape), axis).shape)
+
+
+@implements(np.squeeze)
+def _squeeze(a: Array, axis: Any = None) -> Array:
+    shape = blank(a.shape).squeeze(axis).shape
+    return a if shape == a.shape else reshape(a, shape=shape)
+
+
+def _at_least(function: Callable[..., np.ndarray]) -> Callable[..., Any]:
+    def widened(data: Any) -> Array:
+        array = as_array(data)
+        shape = function(blank(array.shape)).shape
+        return array if shape == array.shape else reshape(array, shape=shape)
+
+    def at_least(*arys: Any) -> Any:
+        return widened(arys[0]) if len(arys) == 1 else tuple(map(widened, arys))
+
+    return at_least
+
+
+for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
+    implements(_function)(_at_least(_function))
 
 
 @op(implements=np.transpose)
@@ -78,14 +118,27 @@ def _(g: Array, out: Array, x: Array, *, axes: Any = None) -> Array:
     return g.transpose(np.argsort([axis % x.ndim for axis in axes]).tolist())
 
 
+def _transposed_as(function: Callable[..., np.ndarray], a: Array, *args: Any) -> Array:
+    """Reorder axes as NumPy's function does. On axes of sizes 0, 1, 2..., a shape is an order."""
+    return transpose(a, axes=function(blank(range(a.ndim)), *args).shape)
+
+
 @implements(np.swapaxes)
 def _swapaxes(a: Array, axis1: int, axis2: int) -> Array:
-    axes = list(range(a.ndim))
-    axes[axis1], axes[axis2] = axes[axis2], axes[axis1]
-    return transpose(a, axes=tuple(axes))
+    return _transposed_as(np.swapaxes, a, axis1, axis2)
 
 
-@implements(np.matrix_transpose)
+@implements(np.moveaxis)
+def _moveaxis(a: Array, source: Any, destination: Any) -> Array:
+    return _transposed_as(np.moveaxis, a, source, destination)
+
+
+@implements(np.rollaxis)
+def _rollaxis(a: Array, axis: int, start: int = 0) -> Array:
+    return _transposed_as(np.rollaxis, a, axis, start)
+
+
+@implements(np.matrix_transpose, np.linalg.matrix_transpose)
 def _matrix_transpose(x: Array) -> Array:
     return _swapaxes(x, -1, -2)
 
@@ -98,3 +151,22 @@ def broadcast_to(x: Array, *, shape: Any) -> Array:
 @broadcast_to.backward("x")
 def _(g: Array, out: Array, x: Array, *, shape: Any) -> Array:
     return g
+
+
+@implements(np.broadcast_arrays)
+def _broadcast_arrays(*args: Any) -> tuple[Array, ...]:
+    arrays = [as_array(arg) for arg in args]
+    shape = np.broadcast_shapes(*[array.shape for array in arrays])
+    return tuple(a if a.shape == shape else broadcast_to(a, shape=shape) for a in arrays)
+
+
+@implements(np.meshgrid)
+def _meshgrid(
+    *xi: Any, copy: bool = True, sparse: bool = False, indexing: Any = "xy"
+) -> tuple[Array, ...]:
+    arrays = [as_array(x) for x in xi]
+    lines = np.meshgrid(*[blank(a.size) for a in arrays], sparse=True, indexing=indexing)
+    grids = tuple(reshape(a, shape=line.shape) for a, line in zip(arrays, lines, strict=True))
+    if not sparse:
+        grids = _broadcast_arrays(*grids)
+    return tuple(grid.copy() for grid in grids) if copy else grids

@@ -1,0 +1,62 @@
+"""Splitting an array into views. Each piece is an index, so no rule is needed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from tinygrad_lc.engine.dispatch import implements
+from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.ops.indexing import along
+
+__all__: list[str] = []
+
+
+def _pieces(split: Callable[..., Any], ary: Array, cuts: Any, axis: int) -> list[Array]:
+    """Split the positions along the axis with NumPy's function, and slice the array alike."""
+    axis = normalize_axis_index(axis, ary.ndim)
+    runs = split(np.arange(ary.shape[axis]), np.asarray(cuts))
+    slices = [slice(run[0], run[-1] + 1) if run.size else slice(0) for run in runs]
+    return [ary[along(axis, piece)] for piece in slices]
+
+
+@implements(np.split)
+def _split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    return _pieces(np.split, ary, indices_or_sections, axis)
+
+
+@implements(np.array_split)
+def _array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    return _pieces(np.array_split, ary, indices_or_sections, axis)
+
+
+@implements(np.hsplit)
+def _hsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
+    return _split(ary, indices_or_sections, 1 if ary.ndim > 1 else 0)
+
+
+@implements(np.vsplit)
+def _vsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
+    if ary.ndim < 2:
+        raise ValueError("np.vsplit needs two or more dimensions. For a vector, use np.split.")
+    return _split(ary, indices_or_sections, 0)
+
+
+@implements(np.dsplit)
+def _dsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
+    return _split(ary, indices_or_sections, 2)
+
+
+@implements("numpy.unstack")  # by name, since NumPy 2.0 lacks it
+def _unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
+    return tuple(np.moveaxis(x, axis, 0))
+
+
+@implements(np.trim_zeros)
+def _trim_zeros(filt: Array, trim: Any = "fb") -> Array:
+    if filt.ndim != 1:
+        raise ValueError("On tensors, np.trim_zeros takes one dimension. Slice the others.")
+    nonzero = filt != 0
+    start = len(filt) - len(np.trim_zeros(nonzero, "f")) if "f" in trim.lower() else 0
+    return filt[start : start + len(np.trim_zeros(nonzero, trim))]
