@@ -1,5 +1,6 @@
 """The engine. Each file uses only those above it, so read them in this order.
 
+tracing.py     the few hooks that the compiler needs
 graph.py       what the forward pass leaves behind: nodes, `no_grad` and `stage`
 walk.py        the backward walk over those nodes
 dispatch.py    how `np.sum(t)` finds its op

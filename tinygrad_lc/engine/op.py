@@ -14,6 +14,7 @@ from tinygrad_lc.engine import dispatch
 from tinygrad_lc.engine.graph import Array, Node, find_call_site, is_recording
 from tinygrad_lc.engine.operands import IMMUTABLE, frozen_setting, operand, snapshot
 from tinygrad_lc.engine.tensor import Tensor, read_only, real_array, wrap
+from tinygrad_lc.engine.tracing import active_trace
 from tinygrad_lc.engine.views import View
 from tinygrad_lc.engine.walk import Sparse
 
@@ -70,18 +71,23 @@ class Op:
                 values.append(arg._value)
                 parents.append(arg._node)
             else:
-                if type(arg) is np.ndarray:
+                if isinstance(arg, np.ndarray):
                     raw_positions.append(len(values))
                 values.append(arg)
                 parents.append(None)
-        if not any_tensor:
-            return self.forward(*values, **settings)
 
         tracked = tracked and is_recording.get()
         if tracked:
             for position in raw_positions:  # their owner may change them before backward()
                 values[position] = snapshot(values[position])
-        out = self.forward(*values, **settings)
+        try:
+            out = self.forward(*values, **settings)
+        except Exception as error:
+            if not (trace := active_trace.get()):
+                raise
+            out = trace.retry(error, self.forward, values, settings)
+        if not any_tensor:
+            return out
 
         if not hasattr(out, "dtype"):
             out = _as_arrays(out, self.name)
@@ -202,8 +208,10 @@ def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def guarded(*args: Any, **settings: Any) -> Any:
+        trace = active_trace.get()
+        call = trace.admit(function, guarded) if trace else function
         try:
-            out = function(*shield(args, read_only), **settings)
+            out = call(*shield(args, read_only), **settings)
         except ValueError as error:
             if "read-only" in str(error):
                 error.add_note("An op and its rules must not write to their arguments: copy first.")

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.engine.tensor import Tensor, real_array
+from tinygrad_lc.engine.tracing import StandIn
 
 IMMUTABLE = frozenset(
     {bool, int, float, str, slice, type(None), type(...)}
     | {np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]}
 )
+_TENSOR_LIKE = (Tensor, StandIn)
 
 # Below this size a copy costs no more than the node that keeps it.
 SMALL_BYTES = 1024
@@ -24,7 +26,7 @@ def operand(data: Any) -> Any:
 
     Python numbers stay as they are, so that they do not turn float32 into float64.
     """
-    if type(data) in IMMUTABLE or type(data) is np.ndarray or isinstance(data, Tensor):
+    if type(data) in IMMUTABLE or type(data) is np.ndarray or isinstance(data, _TENSOR_LIKE):
         return data
     if isinstance(data, list | tuple):
         return np.stack([operand(item) for item in data]) if holds_tensor(data) else np.array(data)
@@ -36,12 +38,14 @@ def operand(data: Any) -> Any:
 def holds_tensor(data: Any) -> bool:
     if isinstance(data, list | tuple):
         return not IMMUTABLE.issuperset(map(type, data)) and any(map(holds_tensor, data))
-    return isinstance(data, Tensor)
+    return isinstance(data, _TENSOR_LIKE)
 
 
 def snapshot(array: np.ndarray) -> np.ndarray:
     """A copy that its owner cannot change. Uses of an unchanged array share one copy."""
-    if array.nbytes <= SMALL_BYTES or array.dtype.kind not in "fiub" or array.itemsize > 8:
+    if array.nbytes <= SMALL_BYTES or isinstance(array, StandIn):
+        return array.copy("K")
+    if array.dtype.kind not in "fiub" or array.itemsize > 8:
         return array.copy("K")
     # `A.T` is a new object each time, so a view is known by its address.
     place = id(array) if array.base is None else array.__array_interface__["data"][0]

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from tinygrad_lc.engine.dispatch import UnsupportedError, name_of, resolve
 from tinygrad_lc.engine.graph import Array, Node, ancestors, free, is_recording, recording
 from tinygrad_lc.engine.methods import ArrayMethods
+from tinygrad_lc.engine.tracing import as_array
 from tinygrad_lc.engine.views import View
 from tinygrad_lc.engine.walk import backpropagate
 
@@ -44,7 +45,7 @@ class Tensor(ArrayMethods):
         name: str | None = None,
     ) -> None:
         value = real_array(data)
-        self._value = real_array(np.array(value, dtype=dtype))  # a copy, for nobody else to change
+        self._value = real_array(value.astype(value.dtype if dtype is None else dtype))  # a copy
         self._node = self._view = self._grad = None
         self._name = name
         self.requires_grad = requires_grad
@@ -63,7 +64,7 @@ class Tensor(ArrayMethods):
         gradients = backpropagate(order, {root: seed}, held)
         with _grad_lock:  # nothing is changed before this point, so an error leaves no trace
             for node, tensor in held.items():
-                total = np.array(gradients[node], order="C")  # rules may share their arrays
+                total = np.copy(gradients[node], order="C")  # rules may share their arrays
                 if tensor._grad is not None:
                     total += tensor._grad
                 tensor._grad = total
@@ -115,7 +116,7 @@ class Tensor(ArrayMethods):
             raise RuntimeError("Only a leaf can stop requiring a gradient. Use .detach().")
         self._node = self._view = None
         if wanted:
-            self._value = np.asarray(self._value, None if self.dtype.kind == "f" else np.float64)
+            self._value = as_array(self._value, None if self.dtype.kind == "f" else np.float64)
             self._node = Node(self._value)
             self._node.name, self._node.tensor = self._name, weakref.ref(self)
 
@@ -208,7 +209,7 @@ class Tensor(ArrayMethods):
 
     def numpy(self) -> np.ndarray:
         """The value, read-only and without a gradient."""
-        return read_only(np.asarray(self._current()._value))
+        return read_only(as_array(self._current()._value))
 
     def item(self, *index: Any) -> Any:
         return self._current()._value.item(*index)
@@ -354,7 +355,7 @@ def wrap(value: Array, node: Node | None = None) -> Tensor:
 def real_array(data: Any) -> np.ndarray:
     if type(data).__name__ == "MaskedArray":
         raise TypeError("A masked array would lose its mask. Use .filled(), and np.where to mask.")
-    array = np.asarray(data)
+    array = as_array(data)
     if array.dtype.kind not in "fiub":
         found = "complex numbers" if array.dtype.kind == "c" else f"dtype {array.dtype}"
         raise TypeError(f"Tensors hold real numbers, not {found}. Convert the data to floats.")

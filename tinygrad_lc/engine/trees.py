@@ -9,6 +9,7 @@ import numpy as np
 
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.operands import operand
+from tinygrad_lc.engine.tracing import as_array
 
 MAX_DEPTH = 100
 
@@ -59,7 +60,7 @@ def flatten(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
 
     The way back is differentiable, and restores shapes and floating-point dtypes.
     """
-    arrays = [leaf if hasattr(leaf, "dtype") else np.asarray(leaf) for leaf in leaves(tree)]
+    arrays = [leaf if hasattr(leaf, "dtype") else as_array(leaf) for leaf in leaves(tree)]
     layouts = [(a.shape, a.dtype if a.dtype.kind == "f" else np.float64) for a in arrays]
     ends = np.cumsum([0, *[array.size for array in arrays]]).tolist()
 

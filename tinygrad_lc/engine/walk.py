@@ -10,6 +10,7 @@ import numpy as np
 
 from tinygrad_lc.engine.dispatch import IMPLEMENTATIONS
 from tinygrad_lc.engine.graph import Array, Node
+from tinygrad_lc.engine.tracing import active_trace
 
 
 class Sparse:
@@ -170,6 +171,8 @@ def backpropagate(
     order: list[Node], seeds: dict[Node, Array], keep: Container[Node], lift: Lift | None = None
 ) -> dict[Node, Array]:
     """Walk plainly. Only if that gives NaN, walk again with care, and report any NaN that stays."""
+    if trace := active_trace.get():
+        return trace.backpropagate(order, seeds, keep, lift)
     gradients = walk(order, seeds, keep, lift=lift)
     if not any(map(has_nan, gradients.values())):
         return gradients
