@@ -1,0 +1,61 @@
+import numpy as np
+import workloads
+
+import tinygrad_lc as tg
+
+
+def hinge(xp, params, X, y):
+    (W,) = params
+    return tg.losses.hinge_loss(X @ W, y) + workloads.REG * np.sum(W * W)
+
+
+LOSSES = {**workloads.LOSSES, "hinge": hinge}
+
+
+def eager(work):
+    data = [a if work.plain_data or a.dtype.kind != "f" else tg.tensor(a) for a in work.data]
+    if work.trains:
+        return training(work, *data)
+    loss, params = LOSSES[work.kind], [tg.tensor(p, requires_grad=True) for p in work.params]
+    if work.kind == "rnn":
+        data[0] = [tg.tensor(x) for x in work.data[0]]
+
+    def step():
+        for param in params:
+            param.grad = None
+        loss(np, params, *data).backward()
+        return [param.grad for param in params]
+
+    return step
+
+
+def training(work, X, y):
+    nn = tg.nn
+    if work.kind == "mlp":
+        first, second = work.params[0].shape, work.params[2].shape
+        model = nn.Sequential(nn.Linear(*first), nn.ReLU(), nn.Linear(*second))
+    else:
+        model = nn.Sequential(
+            *(nn.Conv2d(1, 8, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+            *(nn.Conv2d(8, 16, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+            *(nn.Flatten(), nn.Linear(16 * 7 * 7, 10)),
+        )
+    model.load_state_dict(dict(zip(model.state_dict(), work.params, strict=True)))
+    params = list(model.parameters())
+    optimizer = tg.optim.Adam(params, lr=workloads.LEARNING_RATE)
+
+    def step():
+        optimizer.zero_grad()
+        tg.losses.cross_entropy(model(X), y).backward()
+        optimizer.step()
+        return [param.grad for param in params]
+
+    return step
+
+
+def compiled(work):
+    if work.trains:
+        return None  # a stateful training step is not a pure function
+    loss = LOSSES[work.kind]
+    function = tg.compile(tg.value_and_grad(lambda params, *data: loss(np, params, *data)))
+    return lambda: function(work.params, *work.data)[1]

@@ -1,0 +1,53 @@
+"""One contestant on one workload: `worker.py MODULE FUNCTION WORKLOAD`.
+
+It reports its first step, then times one round for each line that it is sent.
+"""
+
+import importlib
+import json
+import resource
+import sys
+import time
+
+ROUND_SECONDS = 0.1
+
+
+def report(**facts):
+    print(json.dumps(facts), flush=True)
+
+
+def main(module, function, workload):
+    started = time.perf_counter()
+    build = getattr(importlib.import_module(module), function)
+    imported = time.perf_counter()
+
+    import numpy as np
+    import workloads
+
+    work = workloads.make(workload)
+    prepared = time.perf_counter()
+    step = build(work)
+    if step is None:
+        return report()
+    gradients = [np.asarray(gradient) for gradient in step()]
+    first_result = time.perf_counter() - prepared
+    report(
+        gradients=[gradient.tolist() for gradient in gradients],
+        import_seconds=imported - started,
+        first_result_seconds=first_result,
+    )
+
+    for _ in sys.stdin:
+        step()  # wake its threads and warm its caches
+        steps, started = 0, time.perf_counter()
+        while (elapsed := time.perf_counter() - started) < ROUND_SECONDS:
+            step()
+            steps += 1
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        report(
+            seconds=elapsed / steps, megabytes=peak / (2**20 if sys.platform == "darwin" else 2**10)
+        )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
