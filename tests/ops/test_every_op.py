@@ -1,0 +1,107 @@
+"""One property test for every op in `tg.ops` and every NumPy function that reaches one.
+
+To add a case, put it in the `CASES` list of a file in tests/ops/cases/, which is found by itself:
+
+    CASES = [
+        Case(np.exp, arrays()),
+        Case(np.sum, with_axis(arrays()), keepdims=st.booleans(), covers=[ops.sum]),
+        Case(ops.relu, scattered(), reference=lambda x: np.maximum(x, 0)),
+    ]
+
+harness.py describes `Case` and the checks. Strategies are in `tg.testing` and strategies.py.
+To run one file's cases, pass `-k` its name.
+"""
+
+import importlib
+import pkgutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tinygrad_lc as tg
+from tests.ops.harness import Case, check, quietly
+from tinygrad_lc.engine.dispatch import IMPLEMENTATIONS, name_of
+
+FAMILIES = {
+    module.name: importlib.import_module(f"tests.ops.cases.{module.name}").CASES
+    for module in pkgutil.iter_modules([str(Path(__file__).with_name("cases"))])
+}
+CASES = [
+    pytest.param(case, id=f"{family}-{case.name}")
+    for family, cases in FAMILIES.items()
+    for case in cases
+]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_value_is_numpys_and_derivatives_are_finite_differences(case):
+    @settings(max_examples=settings().max_examples // 4)  # there are hundreds of cases
+    @given(st.composite(lambda draw: case.draw(draw))())
+    def holds(call):
+        with quietly():
+            check(case, *call)
+
+    holds()
+
+
+def test_every_op_and_function_has_a_case():
+    covered = {
+        function for cases in FAMILIES.values() for case in cases for function in case.covers
+    }
+    registered = {found(key): ours.call for key, ours in list(IMPLEMENTATIONS.items())}
+    registered.pop(None, None)
+    covered |= {ours for function, ours in registered.items() if function in covered}
+    public = [value for name, value in vars(tg.ops).items() if callable(value) and name[0] != "_"]
+    assert not sorted(name_of(f) for f in {*registered, *public} - covered)
+
+
+def found(key):
+    """The function that a dotted name stands for, if this version of its library has it."""
+    if not isinstance(key, str):
+        return key
+    module, _, name = key.rpartition(".")
+    return getattr(importlib.import_module(module), name, None)
+
+
+# ---- each check can fail
+
+
+def planted(forward, rule):
+    @tg.op
+    def faulty(x):
+        return forward(x)
+
+    faulty.backward("x")(rule)
+    return faulty
+
+
+def right_rule(g, out, x):
+    return g * 2 * x
+
+
+@pytest.mark.parametrize(
+    "faulty",
+    [
+        pytest.param(planted(lambda x: x * x + 1e-9, right_rule), id="value"),
+        pytest.param(planted(lambda x: (x * x).astype(np.float64), right_rule), id="dtype"),
+        pytest.param(planted(lambda x: (x * x)[None], right_rule), id="shape"),
+        pytest.param(planted(np.square, lambda g, out, x: g * 2.01 * x), id="first derivative"),
+        pytest.param(
+            planted(np.square, lambda g, out, x: g * 2 * tg.ops.stop_gradient(x)),
+            id="second derivative",
+        ),
+    ],
+)
+def test_a_planted_fault_is_found(faulty):
+    x = np.array([0.5, -1.5])
+    check(Case(planted(np.square, right_rule), reference=np.square), [x], {})
+    with pytest.raises(AssertionError):
+        check(Case(faulty, reference=np.square), [x], {})
+
+
+def test_a_copy_in_place_of_a_view_is_found():
+    with pytest.raises(AssertionError, match="after a write"):
+        check(Case(np.copy, reference=lambda x: x[...]), [np.array([0.5, -1.5])], {})
