@@ -31,6 +31,8 @@ class Implementation:
 
     def __init__(self, call: Callable[..., Any]) -> None:
         self.call = call
+        # The same call with its arguments still packed, which is how an op takes them.
+        self.apply = getattr(call, "apply", lambda args, kwargs: call(*args, **kwargs))
 
     @cached_property
     def accepted(self) -> tuple[float, frozenset[str] | None]:
@@ -59,11 +61,11 @@ def implements(*functions: Any) -> Callable[[Function], Function]:
 
 
 def resolve(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
-    """Our version of a NumPy call, with the arguments to give it."""
+    """Our version of a NumPy call, to be run as `apply(args, kwargs)`."""
     ours = IMPLEMENTATIONS.get(function) or _find_by_name(function)
     count, keywords = ours.accepted
     if len(args) <= count and (not kwargs or keywords is None or keywords.issuperset(kwargs)):
-        return ours.call, args, kwargs
+        return ours.apply, args, kwargs
 
     theirs = _parameters(function)
     names = [name for name, parameter in theirs.items() if parameter.kind in POSITIONAL]
@@ -79,7 +81,7 @@ def resolve(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any,
         given, default = kwargs.pop(name), theirs[name].default if name in theirs else None
         if given is not default and not (isinstance(given, str | int) and given == default):
             raise UnsupportedError(f"{name_of(function)} with {name}=")
-    return ours.call, args, kwargs
+    return ours.apply, args, kwargs
 
 
 def _find_by_name(function: Any) -> Implementation:

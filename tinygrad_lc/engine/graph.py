@@ -77,10 +77,10 @@ def _nobody() -> None:
 
 def find_call_site() -> tuple[CodeType, int]:
     """The nearest caller outside this package. Its line is worked out only if an error needs it."""
-    frame = sys._getframe(2)
-    while frame.f_code.co_filename.startswith(PACKAGE_FOLDER) and (caller := frame.f_back):
-        frame = caller
-    return frame.f_code, frame.f_lasti
+    frame = sys._getframe(3)  # past Op.apply and its caller, which are always ours
+    while (code := frame.f_code).co_filename.startswith(PACKAGE_FOLDER) and frame.f_back:
+        frame = frame.f_back
+    return code, frame.f_lasti
 
 
 def ancestors(roots: Iterable[Node], since: int = 0) -> list[Node]:

@@ -14,17 +14,17 @@ Method = Callable[..., Any]
 
 
 def _operator(ufunc: np.ufunc) -> Method:
-    return lambda self, other: IMPLEMENTATIONS[ufunc].call(self, other)
+    return lambda self, other: IMPLEMENTATIONS[ufunc].apply((self, other), {})
 
 
 def _operators(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
     """For `t + x`, `x + t` and `t += x`."""
 
     def reflected(self: Any, other: Any) -> Any:
-        return IMPLEMENTATIONS[ufunc].call(other, self)
+        return IMPLEMENTATIONS[ufunc].apply((other, self), {})
 
     def in_place(self: Any, other: Any) -> Any:
-        return self._update(IMPLEMENTATIONS[ufunc].call(self, other))
+        return self._update(IMPLEMENTATIONS[ufunc].apply((self, other), {}))
 
     return _operator(ufunc), reflected, in_place
 

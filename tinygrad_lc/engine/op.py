@@ -5,20 +5,23 @@ from __future__ import annotations
 import functools
 import inspect
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 import numpy as np
 
 from tinygrad_lc.engine import dispatch
 from tinygrad_lc.engine.graph import Array, Node, find_call_site, is_recording
-from tinygrad_lc.engine.operands import IMMUTABLE, frozen_setting, operand, snapshot
+from tinygrad_lc.engine.operands import IMMUTABLE, freeze_settings, operand, snapshot
 from tinygrad_lc.engine.tensor import Tensor, read_only, real_array, wrap
 from tinygrad_lc.engine.tracing import active_trace
 from tinygrad_lc.engine.views import View
 from tinygrad_lc.engine.walk import Sparse
 
 Rule = Callable[..., Any]
+
+_READY = IMMUTABLE | {np.ndarray}  # arguments that need no conversion
+_ARRAYS = {np.ndarray, np.float32, np.float64}  # and results that need none
 
 
 class Op:
@@ -51,17 +54,19 @@ class Op:
         return register
 
     def __call__(self, *args: Any, **settings: Any) -> Any:
+        return self.apply(args, settings)
+
+    def apply(self, args: Sequence[Any], settings: dict[str, Any]) -> Any:
+        """Every call of every op comes through here: unwrap, run the forward, record, wrap."""
         if len(args) != self.arity and not (self._takes_star_args and len(args) > self.arity):
-            args, settings = self._bind(args, settings)
-        for name, setting in settings.items():
-            if type(setting) not in IMMUTABLE:
-                settings[name] = frozen_setting(setting, name, self.name)
+            args, settings = self._bind(tuple(args), settings)
+        if settings:
+            freeze_settings(settings, self.name)
 
         values, parents = [], []
-        raw_positions: list[int] = []
-        any_tensor = tracked = False
+        any_tensor = any_raw_array = tracked = False
         for arg in args:
-            if type(arg) is not Tensor and type(arg) not in IMMUTABLE:
+            if type(arg) is not Tensor and type(arg) not in _READY:
                 arg = operand(arg)
             if isinstance(arg, Tensor):
                 if arg._view is not None:
@@ -71,17 +76,17 @@ class Op:
                 values.append(arg._value)
                 parents.append(arg._node)
             else:
-                if isinstance(arg, np.ndarray):
-                    raw_positions.append(len(values))
+                any_raw_array = any_raw_array or type(arg) not in IMMUTABLE
                 values.append(arg)
                 parents.append(None)
 
         tracked = tracked and is_recording.get()
-        if tracked:
-            for position in raw_positions:  # their owner may change them before backward()
-                values[position] = snapshot(values[position])
+        if tracked and any_raw_array:  # its owner may change it before backward()
+            for position, value in enumerate(values):
+                if isinstance(value, np.ndarray) and not isinstance(args[position], Tensor):
+                    values[position] = snapshot(value)
         try:
-            out = self.forward(*values, **settings)
+            out = self.forward(*values, **settings) if settings else self.forward(*values)
         except Exception as error:
             if not (trace := active_trace.get()):
                 raise
@@ -89,7 +94,7 @@ class Op:
         if not any_tensor:
             return out
 
-        if not hasattr(out, "dtype"):
+        if type(out) not in _ARRAYS:
             out = _as_arrays(out, self.name)
         node = Node(out, self, values, settings, parents, find_call_site()) if tracked else None
         if isinstance(out, tuple):
@@ -117,8 +122,9 @@ class Op:
         """The name of the argument at a position. All of *arrays share one name."""
         return self.arguments[min(position, self.arity)]
 
-    def star_rule(self, g: Array, out: Array, args: Any, settings: Any) -> list[Array]:
-        gradients, count = self.rules[-1](g, out, *args, **settings), len(args) - self.arity
+    def star_rule(self, args: Sequence[Any], settings: dict[str, Any]) -> list[Array]:
+        """The gradients of all of *arrays, given `(g, out, *arguments)`."""
+        gradients, count = self.rules[-1](*args, **settings), len(args) - 2 - self.arity
         if not isinstance(gradients, list | tuple) or len(gradients) != count:
             raise ValueError(
                 f"The rule of {self.name} for {self.arguments[-1]!r} must return a list of "
@@ -165,7 +171,7 @@ def op(forward: Any = None, /, *, elementwise: bool = False, implements: Any = (
 def _result(value: Array, node: Node | None) -> Tensor:
     if value.dtype.kind != "f":
         real_array(np.empty(0, value.dtype))
-        return wrap(value)  # whole numbers have no gradient
+        node = None  # whole numbers have no gradient
     result = wrap(value, node)
     if node is not None:
         node.tensor = weakref.ref(result)
@@ -173,6 +179,8 @@ def _result(value: Array, node: Node | None) -> Tensor:
 
 
 def _as_arrays(out: Any, op_name: str) -> Any:
+    if hasattr(out, "dtype"):
+        return out
     if out is None:
         raise TypeError(f"The forward of {op_name} returned None. Return an array.")
     if isinstance(out, tuple):

@@ -57,6 +57,12 @@ def snapshot(array: np.ndarray) -> np.ndarray:
     return copy
 
 
+def freeze_settings(settings: dict[str, Any], op_name: str) -> None:
+    for name, value in settings.items():
+        if type(value) not in IMMUTABLE:
+            settings[name] = frozen_setting(value, name, op_name)
+
+
 def frozen_setting(value: Any, name: str, op_name: str) -> Any:
     """A keyword argument as it is now, whatever happens to it before the backward pass."""
     kind = type(value)

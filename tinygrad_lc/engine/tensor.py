@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tinygrad_lc.engine.dispatch import UnsupportedError, name_of, resolve
+from tinygrad_lc.engine.dispatch import IMPLEMENTATIONS, UnsupportedError, name_of, resolve
 from tinygrad_lc.engine.graph import Array, Node, ancestors, free, is_recording, recording
 from tinygrad_lc.engine.methods import ArrayMethods
 from tinygrad_lc.engine.tracing import as_array
 from tinygrad_lc.engine.views import View
 from tinygrad_lc.engine.walk import backpropagate
 
+_allocate = object.__new__
 _grad_lock = threading.Lock()  # threads that share a parameter must not lose each other's sums
 
 
@@ -277,13 +278,15 @@ class Tensor(ArrayMethods):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         try:
-            ours, our_args, our_kwargs = resolve(function, args, kwargs)
+            apply, our_args, our_kwargs = resolve(function, args, kwargs)
         except UnsupportedError as unsupported:
             return _without_gradient(function, args, kwargs, unsupported)
-        return ours(*our_args, **our_kwargs)
+        return apply(our_args, our_kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
+        if not kwargs and function in IMPLEMENTATIONS:
+            return IMPLEMENTATIONS[function].apply(args, kwargs)
         if "out" in kwargs:
             error = LostGradientError(
                 f"{name_of(function)} with out=, which is also how `array += t` runs, would drop "
@@ -346,7 +349,7 @@ def tensor(
 
 def wrap(value: Array, node: Node | None = None) -> Tensor:
     """A tensor around an array that nobody will write, without a copy."""
-    result = object.__new__(Tensor)
+    result = _allocate(Tensor)
     result._value, result._node = value, node
     result._view = result._grad = result._name = None
     return result
@@ -369,7 +372,7 @@ def read_only(array: np.ndarray) -> np.ndarray:
 
 
 def _rebuild(cls: type[Tensor], value: Array, requires_grad: bool, name: Any, grad: Any) -> Tensor:
-    result = object.__new__(cls)
+    result = _allocate(cls)
     Tensor.__init__(result, value, requires_grad, name=name)
     result.grad = grad
     return result

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Container
+from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,8 @@ import numpy as np
 from tinygrad_lc.engine.dispatch import IMPLEMENTATIONS
 from tinygrad_lc.engine.graph import Array, Node
 from tinygrad_lc.engine.tracing import active_trace
+
+Shape = tuple[int, ...]
 
 
 class Sparse:
@@ -41,6 +45,12 @@ class Contribution(NamedTuple):
 # Turns a saved array and its node into a tensor, so that the rules are recorded in their turn.
 Lift = Callable[[Array, Node | None], Array]
 
+# The order and seeds of the walk in progress, and scratch space. With them, eigh's rule can tell
+# an eigenvector that was not used from one whose upstream is 0 by chance.
+running_walk: ContextVar[tuple[list[Node], dict[Node, Array], dict[Any, Any]] | None] = ContextVar(
+    "running_walk", default=None
+)
+
 
 def walk(
     order: list[Node],
@@ -55,48 +65,59 @@ def walk(
     totals: dict[Node, Array] = dict.fromkeys(order)
     totals.update(seeds)
     gradients = {}
-    for node in order:
-        g = totals.pop(node)  # complete, since every node that used this one is newer
-        op, out, args, parents = node.op, node.value, node.args, node.parents
-        if parents is None:
-            raise freed_error(node)
-        if type(g) is Sparse:
-            g = dense(g, out)
-        if node in keep:
-            gradients[node] = g
-        if op is None:
-            continue
-        if lift:
-            g, out, args = lift(g, None), lift(out, node), list(map(lift, args, parents))
-
-        for_star_args = None
-        for position, parent in enumerate(parents):
-            if parent not in totals:
+    token = running_walk.set((order, seeds, {}))
+    try:
+        for node in order:
+            g = totals.pop(node)  # complete, since every node that used this one is newer
+            op, parents = node.op, node.parents
+            if parents is None:
+                raise freed_error(node)
+            if type(g) is Sparse:
+                g = dense(g, node.value)
+            if node in keep:
+                gradients[node] = g
+            if op is None:
                 continue
-            try:
-                if position < op.arity:
-                    returned = op.rules[position](g, out, *args, **node.settings)
-                else:  # one rule serves all of *arrays
-                    for_star_args = for_star_args or op.star_rule(g, out, args, node.settings)
-                    returned = for_star_args[position - op.arity]
-            except Exception as error:
-                error.add_note(f"In {describe_rule(node, position)}.")
-                raise
-            if careful and op.elementwise:
-                returned = _let_zero_win(g, returned)
 
-            fitted, total, value = returned, totals[parent], node.args[position]
-            if type(returned) is Sparse:
-                total = Sparse(returned.index, returned.values, total)
-            else:
-                if getattr(returned, "shape", None) != value.shape or returned.dtype != value.dtype:
-                    fitted = _fit(returned, node, position)
-                if type(total) is Sparse:
-                    total = dense(total, value)
-                total = fitted if total is None else total + fitted
-            totals[parent] = total
-            if observer:
-                observer(Contribution(node, position, g, returned, fitted, total))
+            args = (g, node.value, *node.args)  # what every rule is given
+            if lift:
+                args = tuple(map(lift, args, (None, node, *parents)))
+            for_star_args = None
+            for position, parent in enumerate(parents):
+                if parent not in totals:  # a constant, or of no interest to this walk
+                    continue
+                try:
+                    if position >= op.arity:  # one rule serves all of *arrays
+                        for_star_args = for_star_args or op.star_rule(args, node.settings)
+                        returned = for_star_args[position - op.arity]
+                    elif node.settings:
+                        returned = op.rules[position](*args, **node.settings)
+                    else:
+                        returned = op.rules[position](*args)
+                except Exception as error:
+                    error.add_note(f"In {describe_rule(node, position)}.")
+                    raise
+                if careful and op.elementwise:
+                    returned = _let_zero_win(args[0], returned)
+
+                fitted, total, value = returned, totals[parent], node.args[position]
+                if type(returned) is Sparse:
+                    total = Sparse(returned.index, returned.values, total)
+                else:
+                    if not (
+                        type(returned) is type(value)
+                        and returned.shape == value.shape
+                        and returned.dtype is value.dtype
+                    ):
+                        fitted = _fit(returned, node, position)
+                    if type(total) is Sparse:
+                        total = dense(total, value)
+                    total = fitted if total is None else total + fitted
+                totals[parent] = total
+                if observer:
+                    observer(Contribution(node, position, args[0], returned, fitted, total))
+    finally:
+        running_walk.reset(token)
     return gradients
 
 
@@ -125,18 +146,15 @@ def dense(gradient: Array, like: Array) -> Array:
 def _fit(gradient: Array, node: Node, position: int) -> Array:
     """Give a gradient its argument's shape and dtype. An entry used many times gets their sum."""
     value = node.args[position]
-    if isinstance(gradient, int | float):
+    if not hasattr(gradient, "dtype") and isinstance(gradient, int | float):
         gradient = np.asarray(gradient)
     if not hasattr(gradient, "dtype") or gradient.dtype.kind not in "fiub":
         found = getattr(gradient, "dtype", type(gradient).__name__)
         raise TypeError(f"Got {found} from {describe_rule(node, position)}. Return a real array.")
     shape = gradient.shape
     if shape != value.shape:
-        padded = (1,) * (len(shape) - value.ndim) + value.shape
-        axes = tuple([axis for axis, size in enumerate(shape) if size != padded[axis]])
-        if len(padded) > len(shape) or not all(
-            padded[axis] == 1 and _could_broadcast(node, position, shape, axis) for axis in axes
-        ):
+        axes = _broadcast_axes(value.shape, shape)
+        if axes is None or not _could_broadcast(node, position, shape, axes):
             raise ValueError(
                 f"Got a gradient of shape {shape} from {describe_rule(node, position)}, but the "
                 f"argument has shape {value.shape}. Return that shape, or the one it was "
@@ -146,16 +164,25 @@ def _fit(gradient: Array, node: Node, position: int) -> Array:
     return gradient if gradient.dtype == value.dtype else gradient.astype(value.dtype)
 
 
-def _could_broadcast(node: Node, position: int, shape: tuple[int, ...], axis: int) -> bool:
-    """Whether the forward pass can account for this axis of a gradient."""
-    out, size = node.value, shape[axis]
-    if isinstance(out, tuple):
-        out = max(out, key=np.size)
+@lru_cache(maxsize=1024)
+def _broadcast_axes(small: Shape, large: Shape) -> tuple[int, ...] | None:
+    """The axes along which broadcasting stretches one shape to the other, if it can."""
+    padded = (1,) * (len(large) - len(small)) + small
+    axes = tuple(axis for axis, size in enumerate(large) if size != padded[axis])
+    return axes if len(small) <= len(large) and all(padded[a] == 1 for a in axes) else None
+
+
+def _could_broadcast(node: Node, position: int, shape: Shape, axes: tuple[int, ...]) -> bool:
+    """Whether the forward pass can account for these axes of a gradient."""
+    out = max(node.value, key=np.size) if isinstance(node.value, tuple) else node.value
     if node.op and node.op.elementwise:
-        return len(shape) - axis <= out.ndim and out.shape[axis - len(shape)] == size
-    shapes = [getattr(arg, "shape", ()) for arg in node.args]
-    own = shapes.pop(position)
-    return out.shape.count(size) > own.count(size) or any(size in other for other in shapes)
+        return shape == out.shape or _broadcast_axes(shape, out.shape) is not None
+    others = [getattr(arg, "shape", ()) for arg in node.args]
+    own = others.pop(position)
+    return all(
+        out.shape.count(size) > own.count(size) or any(size in other for other in others)
+        for size in (shape[axis] for axis in axes)
+    )
 
 
 def _let_zero_win(g: Array, returned: Array) -> Array:
