@@ -1,0 +1,24 @@
+"""What every layer does with its input before it computes."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.engine.operands import operand
+from tinygrad_lc.engine.tensor import Tensor, real_array
+from tinygrad_lc.nn.module import Module
+
+
+def floats(x: Any, dtype: DTypeLike = np.float32) -> Array:
+    """Floats as they are, and whole numbers as `dtype`, so that uint8 pixels cannot wrap around."""
+    if not isinstance(x, Tensor):
+        x = operand(x)  # a list of tensors becomes one tensor
+        x = x if isinstance(x, Tensor) else real_array(x)
+    return x if x.dtype.kind == "f" else x.astype(dtype)
+
+
+def shape_error(layer: Module, expected: str, x: Array, hint: str = "") -> ValueError:
+    message = f"{layer._title} expects an input of shape {expected}, but got {x.shape}. {hint}"
+    return ValueError(message.strip())

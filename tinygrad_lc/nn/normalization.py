@@ -1,0 +1,131 @@
+"""Layers that bring their input to mean 0 and variance 1, then learn a scale and a shift."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tinygrad_lc._checks import number, whole
+from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.nn.inputs import floats, shape_error
+from tinygrad_lc.nn.module import Module
+from tinygrad_lc.nn.parameter import Parameter, float_dtype
+
+
+def _centre(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
+    """`x` less its mean, that mean, and the variance."""
+    mean = x.mean(axis=axes, keepdims=True)
+    centred = x - mean
+    return centred, mean, (centred * centred).mean(axis=axes, keepdims=True)
+
+
+class BatchNorm(Module):
+    """Normalise each channel: by the batch in training, and by running averages in `eval()`."""
+
+    _shown = ("num_features",)
+    _layouts: ClassVar[dict[int, str]]  # for each allowed number of axes
+    running_mean: Any
+    running_var: Any
+    num_batches_tracked: Any
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        *,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        self.num_features = whole("num_features", num_features)
+        self.eps = number("eps", eps)
+        self.momentum = None if momentum is None else number("momentum", momentum, 0, 1)
+        self.track_running_stats = track_running_stats
+        ones = np.ones(num_features, float_dtype(dtype))
+        self.weight = Parameter(ones) if affine else None
+        self.bias = Parameter(0 * ones) if affine else None
+        start = {"running_mean": 0 * ones, "running_var": ones, "num_batches_tracked": np.int64(0)}
+        for name, value in start.items():
+            self.register_buffer(name, value if track_running_stats else None)
+
+    def forward(self, x: Any) -> Array:
+        x = floats(x)
+        if x.ndim not in self._layouts or x.shape[1] != self.num_features:
+            raise shape_error(
+                self, " or ".join(self._layouts.values()).format(self.num_features), x
+            )
+        along_channels = (-1,) + (1,) * (x.ndim - 2)
+        if self.training or self.running_mean is None:
+            count = x.size // self.num_features
+            if count < 2:
+                raise ValueError(
+                    f"{self._title} needs more than one value for each channel in training, but "
+                    f"got shape {x.shape}. Use a larger batch, or call model.eval() to predict."
+                )
+            centred, mean, variance = _centre(x, (0, *range(2, x.ndim)))
+            if self.training and self.track_running_stats:
+                self._track(_values(mean), _values(variance) * (count / (count - 1)))
+        else:
+            centred = x - self.running_mean.reshape(along_channels)
+            variance = self.running_var.reshape(along_channels)
+        scale = (variance + self.eps) ** -0.5
+        if self.weight is None or self.bias is None:
+            return centred * scale
+        scale = scale * self.weight.reshape(along_channels)
+        return centred * scale + self.bias.reshape(along_channels)
+
+    def _track(self, mean: np.ndarray, variance: np.ndarray) -> None:
+        if not np.isfinite(variance).all():
+            return  # the optimiser will refuse this batch, and it must not spoil the averages
+        self.num_batches_tracked = self.num_batches_tracked + 1
+        share = 1 / int(self.num_batches_tracked) if self.momentum is None else self.momentum
+        for name, new in (("running_mean", mean), ("running_var", variance)):
+            old = getattr(self, name)
+            setattr(self, name, ((1 - share) * old + share * new).astype(old.dtype))
+
+
+def _values(statistic: Array) -> np.ndarray:
+    return (statistic.numpy() if isinstance(statistic, Tensor) else statistic).ravel()
+
+
+class BatchNorm1d(BatchNorm):
+    _layouts: ClassVar = {2: "(N, {0})", 3: "(N, {0}, L)"}
+
+
+class BatchNorm2d(BatchNorm):
+    _layouts: ClassVar = {4: "(N, {0}, H, W)"}
+
+
+class LayerNorm(Module):
+    """Normalise each sample over its last axes, which must be `normalized_shape`."""
+
+    _shown = ("normalized_shape",)
+
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        *,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        sizes = normalized_shape if isinstance(normalized_shape, Sequence) else [normalized_shape]
+        self.normalized_shape = tuple(whole("normalized_shape", size) for size in sizes)
+        self.eps = number("eps", eps)
+        ones = np.ones(self.normalized_shape, float_dtype(dtype))
+        self.weight = Parameter(ones) if elementwise_affine else None
+        self.bias = Parameter(0 * ones) if elementwise_affine and bias else None
+
+    def forward(self, x: Any) -> Array:
+        x, count = floats(x), len(self.normalized_shape)
+        if x.shape[-count:] != self.normalized_shape:
+            raise shape_error(self, f"(..., {', '.join(map(str, self.normalized_shape))})", x)
+        centred, _, variance = _centre(x, tuple(range(-count, 0)))
+        out = centred * (variance + self.eps) ** -0.5
+        if self.weight is not None:
+            out = out * self.weight
+        return out if self.bias is None else out + self.bias

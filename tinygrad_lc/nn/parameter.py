@@ -1,0 +1,67 @@
+"""The tensors that a model learns."""
+
+from typing import Any, TypeGuard
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tinygrad_lc import randomness
+from tinygrad_lc.engine.tensor import Tensor
+
+
+class Parameter(Tensor):
+    """A tensor that stays part of its module even while it is frozen.
+
+    An array of floats keeps its dtype. Anything else becomes float32.
+    """
+
+    __slots__ = ()
+
+    def __init__(
+        self,
+        data: Any,
+        requires_grad: bool = True,
+        dtype: DTypeLike | None = None,
+        name: str | None = None,
+    ) -> None:
+        if isinstance(data, Tensor):
+            data = data.numpy()
+        if dtype is None and getattr(getattr(data, "dtype", None), "kind", None) == "f":
+            dtype = data.dtype
+        super().__init__(data, requires_grad, float_dtype(dtype), name)
+
+    def requires_grad_(self, requires_grad: bool = True) -> "Parameter":
+        self.requires_grad = requires_grad
+        return self
+
+
+def is_parameter(item: Any) -> TypeGuard[Tensor]:
+    return isinstance(item, Parameter) or (
+        isinstance(item, Tensor) and item.requires_grad and item.is_leaf
+    )
+
+
+def float_dtype(dtype: DTypeLike | None) -> np.dtype:
+    chosen = np.dtype(np.float32 if dtype is None else dtype)
+    if chosen.kind != "f":
+        raise TypeError(f"Parameters hold floats, not {chosen}. Use np.float32 or np.float64.")
+    return chosen
+
+
+def uniform(shape: tuple[int, ...], fan_in: int, dtype: DTypeLike | None) -> Parameter:
+    """PyTorch's usual start: the more inputs a unit sums, the smaller each weight."""
+    bound = fan_in**-0.5
+    values = randomness.initialisation.uniform(-bound, bound, shape)
+    return Parameter(values, dtype=float_dtype(dtype))
+
+
+def overwrite(parameter: Tensor, value: np.ndarray) -> None:
+    """Give a parameter an array that nobody else holds, of any float dtype.
+
+    It stays the same object, so optimisers follow it. Graphs recorded earlier keep the old array.
+    """
+    parameter._value = value
+    if parameter._node is not None:
+        parameter._node.value = value
+    if parameter._grad is not None and parameter._grad.dtype != value.dtype:
+        parameter._grad = parameter._grad.astype(value.dtype)

@@ -1,0 +1,60 @@
+"""Gradient clipping. Call it between `backward()` and `step()`."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from tinygrad_lc._checks import number
+from tinygrad_lc.engine.tensor import Tensor
+
+
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+) -> np.float64:
+    """Scale all the gradients by one factor, so that their joint norm is at most `max_norm`.
+
+    Returns the norm before clipping. If that is not finite nothing is scaled, so that `step()`
+    can name the parameter at fault.
+    """
+    max_norm = max_norm if max_norm == math.inf else number("max_norm", max_norm)
+    gradients = _gradients(parameters)
+    # In float64, since the squares of an exploding float32 gradient overflow.
+    entries = np.concatenate([np.zeros(1), *gradients], axis=None, dtype=np.float64)
+    order = float(norm_type)
+    if not order > 0:
+        raise ValueError(f"norm_type must be above 0, not {norm_type!r}.")
+    with np.errstate(over="ignore"):
+        norm = np.linalg.norm(entries, order)
+    if norm == math.inf and (largest := np.abs(entries).max()) < math.inf:
+        norm = largest * np.linalg.norm(entries / largest, order)
+    if not math.isfinite(norm):
+        if error_if_nonfinite:
+            raise FloatingPointError(f"The gradients' norm is {norm}, so they cannot be clipped.")
+    elif (factor := max_norm / (float(norm) + 1e-6)) < 1:
+        for gradient in gradients:
+            gradient *= factor
+    return np.float64(norm)
+
+
+def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
+    """Clip each entry of each gradient to ±`clip_value`."""
+    clip_value = number("clip_value", clip_value)
+    for gradient in _gradients(parameters):
+        np.clip(gradient, -clip_value, clip_value, out=gradient)
+
+
+def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[np.ndarray]:
+    unique = [parameters] if isinstance(parameters, Tensor) else dict.fromkeys(parameters)
+    if not all(isinstance(parameter, Tensor) for parameter in unique):
+        raise TypeError("Clipping takes tensors, such as model.parameters().")
+    gradients = [parameter.grad for parameter in unique if parameter.grad is not None]
+    if not gradients:
+        raise RuntimeError(
+            "There are no gradients to clip. Clip after loss.backward(), and call "
+            "model.parameters() anew each time: its result can be gone through only once."
+        )
+    return gradients

@@ -1,0 +1,245 @@
+"""What all optimisers share: parameter groups, the guarded step, and saving."""
+
+import copy
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lc import randomness
+from tinygrad_lc._checks import check_keys, saved_array, whole
+from tinygrad_lc.engine.graph import recording
+from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.nn.module import Module, clear_gradient
+from tinygrad_lc.optim.bundle import Bundle, State, working_dtype
+
+Group = dict[str, Any]
+Moments = dict[str, np.ndarray]
+
+NOT_SETTINGS = ("params", "name", "initial_lr")  # a group may hold these too
+FLUSH_EVERY = 32
+
+
+class Optimizer:
+    """Subclass it, pass the default settings to `__init__`, and write `update`."""
+
+    moment_names: tuple[str, ...] | None = None  # what `update` may keep, if known
+
+    def __init__(self, params: Iterable[Any], defaults: dict[str, Any]) -> None:
+        self.defaults = defaults
+        self.param_groups: list[Group] = []
+        self._state: defaultdict[Tensor, State] = defaultdict(dict)
+        self._bundles: list[Bundle] = []
+        self._bundled: Any = None  # what the bundles were made for
+        groups = _listed(params)
+        if not groups:
+            raise ValueError(
+                f"{type(self).__name__} got no parameters. The result of model.parameters() can "
+                "be gone through only once, and holds only tensors that require a gradient."
+            )
+        for group in groups if isinstance(groups[0], Mapping) else [{"params": groups}]:
+            self.add_param_group(group)
+
+    def update(
+        self, weights: np.ndarray, grad: np.ndarray, moments: Moments, step: int, group: Group
+    ) -> None:
+        """Change `weights` in place, entry by entry. All the arrays are flat.
+
+        `grad` is a copy, free to be used as scratch space. `moments` starts empty and is kept from
+        step to step; change its arrays in place too. `step` counts from 1.
+        """
+        raise NotImplementedError(f"{type(self).__name__} needs a method update().")
+
+    def check_settings(self, group: Group) -> None:
+        """Raise if a group's settings make no sense."""
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        """Train more parameters: `{"params": ..., "lr": ...}`, with defaults for the rest."""
+        name = type(self).__name__
+        if not isinstance(param_group, Mapping) or "params" not in param_group:
+            raise TypeError('A parameter group is a dict, such as {"params": [...], "lr": 0.1}.')
+        for key in param_group:
+            if key not in self.defaults and key not in NOT_SETTINGS:
+                raise TypeError(f"{name} has no setting {key!r}. It has {list(self.defaults)}.")
+        given = param_group["params"]
+        parameters = [given] if isinstance(given, Tensor) else _listed(given)
+        for parameter in parameters:
+            if not isinstance(parameter, Tensor) or parameter.dtype.kind != "f":
+                raise TypeError(
+                    f"{name} trains tensors of floats, not {type(parameter).__name__}. Pass "
+                    "model.parameters(), or a list of tg.tensor(..., requires_grad=True)."
+                )
+            if not parameter.is_leaf or parameter._view:
+                raise ValueError(
+                    f"{name} cannot train a tensor that was computed from others. Do the "
+                    "arithmetic first, as in tg.tensor(0.01 * values, requires_grad=True)."
+                )
+        if not set(self._parameters()).isdisjoint(parameters):
+            raise ValueError("A parameter is in two groups. Put it in only one.")
+        group = {**self.defaults, **param_group, "params": list(dict.fromkeys(parameters))}
+        self.check_settings(group)
+        self.param_groups.append(group)
+
+    def _parameters(self) -> list[Tensor]:
+        return [parameter for group in self.param_groups for parameter in group["params"]]
+
+    @property
+    def state(self) -> defaultdict[Tensor, State]:
+        """For each parameter, its count of steps and its moments."""
+        self._bundled = None  # the caller may change them
+        return self._state
+
+    # ---- stepping
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                clear_gradient(parameter, set_to_none)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update every parameter that has a gradient, or raise and update none."""
+        loss = None
+        if closure is not None:
+            with recording(True):
+                loss = closure()
+        bundles = self._current_bundles()
+        for bundle in bundles:
+            grad = bundle.collect_gradients()
+            if not math.isfinite(np.vdot(grad, grad)):  # quicker than looking at each entry
+                self._inspect_gradients(bundle)
+        for bundle in bundles:
+            weights = bundle.copy_of_weights()  # a graph may still hold the old ones
+            self.update(weights, bundle.grad, bundle.moments, bundle.step + 1, bundle.group)
+            bundle.step += 1
+            # Under a smaller eps, even such tiny moments would count.
+            if not bundle.step % FLUSH_EVERY and bundle.group.get("eps", 1) >= 1e-10:
+                bundle.flush_tiny_moments()
+            bundle.hand_back(weights)
+        return loss
+
+    def _current_bundles(self) -> list[Bundle]:
+        wanted = [
+            (id(group), id(parameter), parameter._grad.dtype)
+            for group in self.param_groups
+            for parameter in group["params"]
+            if parameter._grad is not None
+        ]
+        if not wanted:
+            raise RuntimeError(
+                f"{type(self).__name__}.step() found no gradients. Call zero_grad(), then "
+                "loss.backward(), then step(), and check that this optimiser was given the "
+                "parameters of the model that made the loss."
+            )
+        if wanted != self._bundled:
+            self._bundles = [bundle for group in self.param_groups for bundle in self._sort(group)]
+            self._bundled = wanted
+        return self._bundles
+
+    def _sort(self, group: Group) -> list[Bundle]:
+        alike = defaultdict(list)
+        for parameter in group["params"]:
+            if parameter._grad is not None:
+                state = self._state[parameter]
+                alike[parameter.dtype, state.get("step", 0), frozenset(state)].append(parameter)
+        return [Bundle(group, some, [self._state[p] for p in some]) for some in alike.values()]
+
+    def _inspect_gradients(self, bundle: Bundle) -> None:
+        # An optimiser with an eps squares the gradient. One overflow would stop it for good.
+        largest = np.finfo(bundle.grad.dtype).max
+        limit = np.sqrt(largest) if "eps" in bundle.group else largest
+        for parameter in bundle.parameters:
+            size = np.abs(parameter.grad).max(initial=0)
+            if not size <= limit:
+                name = repr(parameter.name) if parameter.name else "a parameter"
+                fault = "too large to square" if np.isfinite(size) else "not finite"
+                raise FloatingPointError(
+                    f"The gradient of {name}, of shape {parameter.shape}, is {fault} ({size}), so "
+                    "no parameter was changed. Look for NaN or inf in the data, lower the "
+                    "learning rate, or scale the inputs."
+                )
+
+    # ---- saving
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of all that training needs to go on: also where dropout and shuffling stand."""
+        numbers = {parameter: number for number, parameter in enumerate(self._parameters())}
+        groups = [{**g, "params": [numbers[p] for p in g["params"]]} for g in self.param_groups]
+        states = {number: self._state[p] for p, number in numbers.items() if self._state.get(p)}
+        random_state = randomness.training.bit_generator.state
+        return copy.deepcopy(
+            {"state": states, "param_groups": groups, "random_state": random_state}
+        )
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from a saved state, or raise and change nothing."""
+        name = type(self).__name__
+        optional = ["random_state"] if _has(state_dict, "random_state") else []
+        check_keys(state_dict, ["state", "param_groups", *optional], name)
+        groups = self._checked_groups(state_dict["param_groups"])
+        parameters = dict(enumerate(self._parameters()))
+        saved = state_dict["state"]
+        check_keys(saved, [number for number in parameters if _has(saved, number)], name)
+        states = {parameters[n]: self._checked_state(n, parameters[n], saved[n]) for n in saved}
+
+        if optional:
+            randomness.resume_training(state_dict["random_state"])
+        for group, loaded in zip(self.param_groups, groups, strict=True):
+            group.clear()
+            group.update(loaded)
+        self.state.clear()
+        self.state.update(states)
+
+    def _checked_groups(self, saved: Any) -> list[Group]:
+        sizes = [len(group["params"]) for group in self.param_groups]
+        try:
+            saved_sizes = [len(group["params"]) for group in saved]
+        except (TypeError, KeyError, IndexError):
+            raise ValueError("The saved param_groups are not those of an optimiser.") from None
+        if saved_sizes != sizes:
+            raise ValueError(
+                f"The saved optimiser has groups of {saved_sizes} parameters, but this one has "
+                f"{sizes}. Build the model and the optimiser as they were when saved."
+            )
+        groups = []
+        for ours, theirs in zip(self.param_groups, saved, strict=True):
+            extras = [key for key in NOT_SETTINGS if key in theirs]
+            check_keys(theirs, [*self.defaults, *extras], type(self).__name__)
+            groups.append({**copy.deepcopy(theirs), "params": ours["params"]})
+            self.check_settings(groups[-1])
+        return groups
+
+    def _checked_state(self, number: int, parameter: Tensor, saved: Any) -> State:
+        known = saved if self.moment_names is None else self.moment_names
+        names = [name for name in known if name != "step" and _has(saved, name)]
+        check_keys(saved, ["step", *names], type(self).__name__)
+        state: State = {"step": whole("The saved step", saved["step"], 0)}
+        for name in names:
+            label, dtype = f"{name} of parameter {number}", working_dtype(parameter.dtype)
+            state[name] = saved_array(label, saved[name], parameter.shape, dtype)
+        return state
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy makes its own bundles, since copying parts views from their base."""
+        return {**vars(self), "_bundles": [], "_bundled": None}
+
+    def __repr__(self) -> str:
+        groups = [
+            ", ".join(f"{key}={value!r}" for key, value in group.items() if key != "params")
+            for group in self.param_groups
+        ]
+        return f"{type(self).__name__}({'; '.join(groups)})"
+
+
+def _has(state: Any, key: Any) -> bool:
+    return isinstance(state, Mapping) and key in state
+
+
+def _listed(params: Any) -> list[Any]:
+    if isinstance(params, Tensor | Module | Mapping | set | np.ndarray) or callable(params):
+        raise TypeError(
+            f"An optimiser takes parameters in order, not one {type(params).__name__}. Pass "
+            "model.parameters(), or a list such as [W, b]."
+        )
+    return list(params)
