@@ -5,15 +5,20 @@ It reports its first step, then times one round for each line that it is sent.
 
 import importlib
 import json
-import resource
 import sys
 import time
+from pathlib import Path
 
 ROUND_SECONDS = 0.1
 
 
 def report(**facts):
     print(json.dumps(facts), flush=True)
+
+
+def peak_megabytes():
+    """From Linux itself, since getrusage would count the parent's memory too."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
 def main(module, function, workload):
@@ -43,10 +48,7 @@ def main(module, function, workload):
         while (elapsed := time.perf_counter() - started) < ROUND_SECONDS:
             step()
             steps += 1
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        report(
-            seconds=elapsed / steps, megabytes=peak / (2**20 if sys.platform == "darwin" else 2**10)
-        )
+        report(seconds=elapsed / steps, megabytes=peak_megabytes())
 
 
 if __name__ == "__main__":
