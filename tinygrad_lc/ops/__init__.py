@@ -2,11 +2,15 @@
 
 from tinygrad_lc.ops.arithmetic import *
 from tinygrad_lc.ops.constructors import *
+from tinygrad_lc.ops.contractions import *
+from tinygrad_lc.ops.decompositions import *
 from tinygrad_lc.ops.diagonals import *
 from tinygrad_lc.ops.exponentials import *
 from tinygrad_lc.ops.indexing import *
+from tinygrad_lc.ops.inverses import *
 from tinygrad_lc.ops.joining import *
 from tinygrad_lc.ops.labels import *
+from tinygrad_lc.ops.norms import *
 from tinygrad_lc.ops.padding import *
 from tinygrad_lc.ops.probabilities import *
 from tinygrad_lc.ops.products import *
@@ -16,6 +20,7 @@ from tinygrad_lc.ops.reductions import *
 from tinygrad_lc.ops.rounding import *
 from tinygrad_lc.ops.selection import *
 from tinygrad_lc.ops.shaping import *
+from tinygrad_lc.ops.signals import *
 from tinygrad_lc.ops.splitting import *
 from tinygrad_lc.ops.statistics import *
 from tinygrad_lc.ops.taking import *

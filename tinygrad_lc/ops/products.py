@@ -1,14 +1,21 @@
 """The matrix product, and the products made of it."""
 
-import numpy as np
+import math
+from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from tinygrad_lc.engine.dispatch import implements
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import op
+from tinygrad_lc.ops.dtypes import as_array
 
 __all__ = ["matmul"]
 
 
-@op(implements=np.matmul)
+@op(implements=(np.matmul, np.linalg.matmul))
 def matmul(a: Array, b: Array) -> Array:
     try:
         return np.matmul(a, b)
@@ -25,6 +32,8 @@ def _(g: Array, out: Array, a: Array, b: Array) -> Array:
         return g[..., None] * b
     if a.ndim == 1:
         return (b @ g[..., None])[..., 0]
+    if a.ndim == 2 < b.ndim and b.shape[-1] < min(a.shape):
+        return all_rows(g.mT).T @ all_rows(b.mT)  # one product also sums over the batch
     return g @ b.mT
 
 
@@ -34,4 +43,166 @@ def _(g: Array, out: Array, a: Array, b: Array) -> Array:
         return g * a if a.ndim == 1 else (g[..., None, :] @ a)[..., 0, :]
     if a.ndim == 1:
         return a[:, None] * g[..., None, :]
-    return a.mT @ g
+    if b.ndim == 2 < a.ndim:
+        a, g = all_rows(a), all_rows(g)  # a batch that shares b is just more rows
+    return (g.T @ a).T if is_narrow(b) else a.mT @ g  # equal, but for speed
+
+
+def all_rows(stack: Array) -> Array:
+    """The rows of a stack of matrices, as one matrix."""
+    return stack.reshape(math.prod(stack.shape[:-1]), stack.shape[-1])
+
+
+def is_narrow(matrix: Array) -> bool:
+    """Whether a product of this shape is quicker to compute as its transpose.
+
+    BLAS repacks both factors before it multiplies. With few columns in the result that is much
+    of the work, and a large factor is repacked faster on the right than transposed on the left.
+    """
+    return matrix.ndim == 2 and matrix.shape[0] > 8 * matrix.shape[1]
+
+
+@implements(np.dot)
+def _dot(a: Any, b: Any) -> Array:
+    a, b = as_array(a), as_array(b)
+    if a.ndim == 0 or b.ndim == 0:
+        return a * b
+    return matmul(a, b) if a.ndim == 1 or b.ndim <= 2 else _tensordot(a, b, (-1, -2))
+
+
+@implements(np.vdot)
+def _vdot(a: Any, b: Any) -> Array:
+    return matmul(np.ravel(a), np.ravel(b))
+
+
+@implements(np.inner)
+def _inner(a: Any, b: Any) -> Array:
+    a, b = as_array(a), as_array(b)
+    return a * b if a.ndim == 0 or b.ndim == 0 else _tensordot(a, b, (-1, -1))[()]
+
+
+@implements(np.outer)
+def _outer(a: Any, b: Any) -> Array:
+    return as_array(a).reshape(-1, 1) * as_array(b).reshape(1, -1)
+
+
+@implements(np.linalg.outer)
+def _outer_of_vectors(x1: Any, x2: Any) -> Array:
+    x1, x2 = as_array(x1), as_array(x2)
+    if x1.ndim != 1 or x2.ndim != 1:
+        raise ValueError(f"np.linalg.outer needs vectors, not shapes {x1.shape} and {x2.shape}.")
+    return _outer(x1, x2)
+
+
+@implements(np.tensordot, np.linalg.tensordot)
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
+    a, b = as_array(a), as_array(b)
+    of_a, of_b = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    of_a, of_b = normalize_axis_tuple(of_a, a.ndim), normalize_axis_tuple(of_b, b.ndim)
+    if [a.shape[axis] for axis in of_a] != [b.shape[axis] for axis in of_b]:
+        raise ValueError(
+            f"Cannot sum axes {of_a} of shape {a.shape} against axes {of_b} of shape {b.shape}. "
+            "Their sizes must match."
+        )
+    (left, kept_of_a), (right, kept_of_b) = _as_matrix(a, of_a), _as_matrix(b, of_b)
+    return matmul(left, right.T).reshape(kept_of_a + kept_of_b)
+
+
+def _as_matrix(x: Array, summed: tuple[int, ...]) -> tuple[Array, tuple[int, ...]]:
+    """`x` with the summed axes along its columns, and the shape that its rows stand for."""
+    kept = [axis for axis in range(x.ndim) if axis not in summed]
+    x = x.transpose([*kept, *summed])
+    rows, columns = x.shape[: len(kept)], x.shape[len(kept) :]
+    return x.reshape(math.prod(rows), math.prod(columns)), rows
+
+
+@implements(np.vecdot, np.linalg.vecdot)
+def _vecdot(x1: Any, x2: Any, *, axis: int = -1, keepdims: bool = False) -> Array:
+    x1, x2 = np.moveaxis(as_array(x1), axis, -1), np.moveaxis(as_array(x2), axis, -1)
+    if x1.shape[-1] != x2.shape[-1]:
+        raise ValueError(f"vecdot needs equal lengths, not {x1.shape[-1]} and {x2.shape[-1]}.")
+    total = np.sum(x1 * x2, axis=-1, dtype=np.result_type(x1, x2))
+    return np.expand_dims(total, axis) if keepdims else total
+
+
+@implements("numpy.matvec")  # by name, since NumPy has these two only from 2.2
+def _matvec(x1: Any, x2: Any) -> Array:
+    return matmul(_matrices(x1), as_array(x2)[..., :, None])[..., 0]
+
+
+@implements("numpy.vecmat")
+def _vecmat(x1: Any, x2: Any) -> Array:
+    return matmul(as_array(x1)[..., None, :], _matrices(x2))[..., 0, :]
+
+
+def _matrices(x: Any) -> Array:
+    x = as_array(x)
+    if x.ndim < 2:
+        raise ValueError(f"Expected a matrix or a stack of them, but got shape {x.shape}.")
+    return x
+
+
+@implements(np.linalg.multi_dot)
+def _multi_dot(arrays: Sequence[Any]) -> Array:
+    factors = [as_array(array) for array in arrays]
+    if len(factors) == 2:
+        return _dot(*factors)
+    if len(factors) < 2 or any(factor.ndim != 2 for factor in factors[1:-1]):
+        raise ValueError("multi_dot needs two or more matrices. The first and last may be vectors.")
+    while len(factors) > 1:  # the longest shared axis goes first, which keeps products small
+        at = max(range(len(factors) - 1), key=lambda index: factors[index].shape[-1])
+        factors[at : at + 2] = [matmul(*factors[at : at + 2])]
+    return factors[0]
+
+
+@implements(np.trace)
+def _trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Array:
+    return np.sum(np.diagonal(a, offset, axis1, axis2), axis=-1, dtype=dtype)
+
+
+@implements(np.linalg.trace)
+def _trace_of_last_axes(x: Array, *, offset: int = 0, dtype: Any = None) -> Array:
+    return _trace(x, offset, -2, -1, dtype)
+
+
+@implements(np.kron)
+def _kron(a: Any, b: Any) -> Array:
+    a, b = as_array(a), as_array(b)
+    ndim = max(a.ndim, b.ndim)
+    blocks, block = (1,) * (ndim - a.ndim) + a.shape, (1,) * (ndim - b.ndim) + b.shape
+    a = a.reshape([size for count in blocks for size in (count, 1)])
+    b = b.reshape([size for side in block for size in (1, side)])
+    return (a * b).reshape([count * side for count, side in zip(blocks, block, strict=True)])
+
+
+@implements(np.cross)
+def _cross(
+    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Array:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = np.moveaxis(as_array(a), axisa, -1), np.moveaxis(as_array(b), axisb, -1)
+    if a.shape[-1] == b.shape[-1] == 2:
+        return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
+    a, b = _in_space(a), _in_space(b)
+    following, preceding = [1, 2, 0], [2, 0, 1]
+    product = a[..., following] * b[..., preceding] - a[..., preceding] * b[..., following]
+    return np.moveaxis(product, -1, axisc)
+
+
+def _in_space(vectors: Array) -> Array:
+    if vectors.shape[-1] == 2:
+        return np.concatenate([vectors, np.zeros((*vectors.shape[:-1], 1), vectors.dtype)], -1)
+    if vectors.shape[-1] != 3:
+        raise ValueError(f"np.cross needs vectors of length 2 or 3, not {vectors.shape[-1]}.")
+    return vectors
+
+
+@implements(np.linalg.cross)
+def _cross_in_space(x1: Any, x2: Any, *, axis: int = -1) -> Array:
+    x1, x2 = as_array(x1), as_array(x2)
+    if x1.shape[axis] != 3 or x2.shape[axis] != 3:
+        raise ValueError(
+            f"np.linalg.cross needs vectors of length 3, not {x1.shape[axis]} and {x2.shape[axis]}."
+        )
+    return _cross(x1, x2, axis=axis)

@@ -1,0 +1,223 @@
+"""Inverses, linear systems and determinants, of one matrix or a stack."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lc.engine.dispatch import implements
+from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.engine.op import op
+from tinygrad_lc.ops.arithmetic import stop_gradient
+from tinygrad_lc.ops.decompositions import Results, mirrored
+from tinygrad_lc.ops.dtypes import as_array
+from tinygrad_lc.ops.repeated import refuse, refuse_to_differentiate, rounding_error
+
+__all__ = ["cofactors", "det", "inv", "least_squares", "pinv", "slogdet", "solve"]
+
+NOT_GIVEN: Any = object()
+
+
+@op(implements=np.linalg.inv)
+def inv(a: Array) -> Array:
+    return np.linalg.inv(a)
+
+
+@inv.backward("a")
+def _(g: Array, out: Array, a: Array) -> Array:
+    return -out.mT @ g @ out.mT
+
+
+@op(implements=np.linalg.solve)
+def solve(a: Array, b: Array) -> Array:
+    return np.linalg.solve(a, b)
+
+
+@solve.backward("a")
+def _(g: Array, out: Array, a: Array, b: Array) -> Array:
+    if b.ndim == 1:
+        g, out = g[..., None], out[..., None]
+    return -np.linalg.solve(a.mT, g) @ out.mT
+
+
+@solve.backward("b")
+def _(g: Array, out: Array, a: Array, b: Array) -> Array:
+    if b.ndim == 1:
+        return np.linalg.solve(a.mT, g[..., None])[..., 0]
+    return np.linalg.solve(a.mT, g)
+
+
+def identity_where(condition: Array, a: Array) -> Array:
+    """A stack with some matrices replaced, so that inverting it cannot fail on them."""
+    return np.where(condition[..., None, None], np.eye(a.shape[-1], dtype=a.dtype), a)
+
+
+@op(implements=np.linalg.slogdet)
+def slogdet(a: Array) -> Results:
+    return np.linalg.slogdet(a)
+
+
+@slogdet.backward("a")
+def _(g: Results, out: Results, a: Array) -> Array:
+    is_singular = out[0] == 0  # log 0 has no gradient: NaN lets the engine say so
+    g_log = np.where(is_singular, np.nan, g[1])
+    return g_log[..., None, None] * np.linalg.inv(identity_where(is_singular, a)).mT
+
+
+@op(implements=np.linalg.det)
+def det(a: Array) -> Array:
+    return np.linalg.det(a)
+
+
+@det.backward("a")
+def _(g: Array, out: Array, a: Array) -> Array:
+    return g[..., None, None] * cofactors(a)
+
+
+@op
+def cofactors(a: Array) -> Array:
+    """`det(a) * inv(a).T`, which exists for a singular matrix too."""
+    wide = a.astype(np.float64)
+    with np.errstate(all="ignore"):
+        determinant = np.linalg.det(wide)
+        inverse = np.linalg.inv(identity_where(determinant == 0, wide)).mT
+        found = determinant[..., None, None] * inverse
+        sensitivity = np.sum(np.abs(wide * inverse), axis=(-2, -1))  # of det, to rounding in a
+    is_sound = (sensitivity < 1e6) & (determinant != 0) & np.isfinite(determinant)
+    redo = ~is_sound & np.isfinite(wide).all(axis=(-2, -1))
+    if redo.any():
+        u, s, vh = np.linalg.svd(wide[redo])
+        of_the_others = np.prod(np.where(np.eye(s.shape[-1]), 1, s[:, None, :]), axis=-1)
+        sign = np.sign(np.linalg.det(u) * np.linalg.det(vh))
+        found[redo] = (u * (sign[:, None] * of_the_others)[:, None, :]) @ vh
+    return found.astype(np.result_type(a, 1.0))
+
+
+@cofactors.backward("a")
+def _(g: Array, out: Array, a: Array) -> Array:
+    # A cofactor is linear in each row but its own, so put each row of g into a in turn.
+    is_replaced = np.eye(a.shape[-1], dtype=bool)[:, :, None]
+    variants = np.where(is_replaced, g[..., None, :, :], a[..., None, :, :])
+    return np.sum(np.where(is_replaced, 0, cofactors(variants)), axis=-3)
+
+
+@op
+def pinv(a: Array, rcond: Array = 1e-15) -> Array:
+    return np.linalg.pinv(a, rcond)
+
+
+@pinv.backward("a")
+def _(g: Array, out: Array, a: Array, rcond: Array = 1e-15) -> Array:
+    s = np.linalg.svdvals(a)
+    a = _at_fixed_rank(a, s, s > as_array(rcond)[..., None] * s[..., :1], rcond)
+    p = out.mT
+    outside_columns = g.mT - a @ (out @ g.mT)  # these two are 0 for an invertible matrix
+    outside_rows = g.mT - (g.mT @ out) @ a
+    if a.shape[-2] < a.shape[-1]:  # the same sum, without a square of the longer side
+        return -(p @ g) @ p + (outside_columns @ out) @ p + (p @ out) @ outside_rows
+    return -p @ (g @ p) + outside_columns @ (out @ p) + p @ (out @ outside_rows)
+
+
+@pinv.backward("rcond")
+def _(g: Array, out: Array, a: Array, rcond: Array = 1e-15) -> Array:
+    return np.zeros(rcond.shape, rcond.dtype)
+
+
+def _at_fixed_rank(a: Array, s: Array, is_kept: Array, rcond: Array) -> Array:
+    """`a`, if what `rcond` cut from its singular values is as good as 0, which the rules assume."""
+    why = (
+        "The gradient of pinv or lstsq needs the singular values that rcond cuts off to be 0 and "
+        "to stay 0. Lower rcond, add a ridge term instead, or truncate np.linalg.svd yourself."
+    )
+    smallest_kept = np.min(np.where(is_kept, s, np.inf), axis=-1, keepdims=True, initial=np.inf)
+    is_cut = ~is_kept & is_kept.any(axis=-1, keepdims=True)
+    a = refuse(a, is_cut & (s > np.maximum(rounding_error(s), 1e-7 * smallest_kept)), why=why)
+    return refuse_to_differentiate(a, is_cut & (as_array(rcond)[..., None] > 1e-9), why=why)
+
+
+@implements(np.linalg.pinv)
+def _pinv(a: Array, rcond: Any = None, hermitian: bool = False, *, rtol: Any = NOT_GIVEN) -> Array:
+    if rtol is not NOT_GIVEN:
+        if rcond is not None:
+            raise ValueError("Give np.linalg.pinv either rcond or rtol, not both.")
+        rcond = max(a.shape[-2:]) * np.finfo(a.dtype).eps if rtol is None else rtol
+    return pinv(mirrored(a) if hermitian else a, 1e-15 if rcond is None else rcond)
+
+
+@op
+def least_squares(a: Array, b: Array, *, rcond: float | None = None) -> Results:
+    """The shortest x that brings `a @ x` closest to the matrix `b`, and the rank of `a`."""
+    x, _, rank, _ = np.linalg.lstsq(a, b, rcond)
+    return x, rank
+
+
+def _inverse_of_rank(a: Array, rank: Array) -> Array:
+    """The pseudo-inverse with the very rank that the forward pass found."""
+    s = np.linalg.svdvals(stop_gradient(a))
+    last_kept, first_cut = np.concatenate([2 * s[:1], s, [0, 0]])[rank + np.arange(2)]
+    return pinv(a, (last_kept + first_cut) / (2 * np.max(s, initial=np.finfo(s.dtype).tiny)))
+
+
+@least_squares.backward("a")
+def _(g: Results, out: Results, a: Array, b: Array, *, rcond: float | None = None) -> Array:
+    g_x, (x, rank) = g[0], out
+    s = np.linalg.svdvals(a)
+    a = _at_fixed_rank(a, s, np.arange(len(s)) < rank, rcond or 0)
+    inverse = _inverse_of_rank(a, rank)
+    g_b = inverse.mT @ g_x
+    residual, unreachable = b - a @ x, g_x - a.mT @ g_b
+    return residual @ (inverse @ g_b).mT - g_b @ x.mT + (inverse.mT @ x) @ unreachable.mT
+
+
+@least_squares.backward("b")
+def _(g: Results, out: Results, a: Array, b: Array, *, rcond: float | None = None) -> Array:
+    return _inverse_of_rank(a, out[1]).mT @ g[0]
+
+
+@implements(np.linalg.lstsq)
+def _lstsq(a: Any, b: Any, rcond: float | None = None) -> Results:
+    a, b = as_array(a), as_array(b)
+    columns = b[:, None] if b.ndim == 1 else b
+    x, rank = least_squares(a, columns, rcond=rcond)
+    rank = np.int32(rank.item())
+    residuals = np.zeros(0, x.dtype)
+    if rank == a.shape[1] < a.shape[0]:
+        residuals = np.sum((columns - a @ x) ** 2, axis=0, dtype=x.dtype)
+    s = np.linalg.svdvals(as_array(a, x.dtype))
+    return x[:, 0] if b.ndim == 1 else x, residuals, rank, s
+
+
+@implements(np.linalg.matrix_rank)
+def _matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
+    A, tol, rtol = (x if x is None else np.asarray(stop_gradient(x)) for x in (A, tol, rtol))
+    return np.linalg.matrix_rank(A, tol, hermitian, rtol=rtol)
+
+
+@implements(np.linalg.matrix_power)
+def _matrix_power(a: Array, n: int) -> Array:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError(f"matrix_power needs square matrices, not shape {a.shape}.")
+    n = operator.index(n)
+    if n == 0:
+        return identity_where(np.True_, a)
+    result = a = inv(a) if n < 0 else a
+    for bit in f"{abs(n):b}"[1:]:
+        result = result @ result @ a if bit == "1" else result @ result
+    return result
+
+
+@implements(np.linalg.tensorinv)
+def _tensorinv(a: Array, ind: int = 2) -> Array:
+    if ind <= 0:
+        raise ValueError(f"tensorinv needs a positive ind, not {ind}.")
+    return inv(a.reshape(math.prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])
+
+
+@implements(np.linalg.tensorsolve)
+def _tensorsolve(a: Any, b: Any, axes: Sequence[int] | None = None) -> Array:
+    a, b = as_array(a), as_array(b)
+    if axes:
+        a = np.moveaxis(a, axes, range(-len(axes), 0))
+    return solve(a.reshape(b.size, -1), b.ravel()).reshape(a.shape[b.ndim :])

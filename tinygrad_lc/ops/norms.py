@@ -1,0 +1,108 @@
+"""Vector and matrix norms. At 0, where a norm has no derivative, its gradient is 0."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from tinygrad_lc.engine.dispatch import implements
+from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.engine.op import op
+from tinygrad_lc.ops.arithmetic import stop_gradient
+from tinygrad_lc.ops.dtypes import floating
+from tinygrad_lc.ops.inverses import identity_where
+from tinygrad_lc.ops.reductions import Axis, with_kept_axes
+from tinygrad_lc.ops.repeated import rounding_error
+
+__all__ = ["norm"]
+
+
+@op
+def norm(x: Array, *, ord: float = 2, axis: Axis = None, keepdims: bool = False) -> Array:
+    """`sum(abs(x) ** ord) ** (1 / ord)` over the axes, for a finite `ord` other than 0."""
+    if ord == 2 and not isinstance(axis, tuple):
+        return np.linalg.norm(x, axis=axis, keepdims=keepdims)
+    return np.sum(np.abs(floating(x)) ** ord, axis=axis, keepdims=keepdims) ** (1 / ord)
+
+
+@norm.backward("x")
+def _(
+    g: Array, out: Array, x: Array, *, ord: float = 2, axis: Axis = None, keepdims: bool = False
+) -> Array:
+    g, out = with_kept_axes(g, x, axis), with_kept_axes(out, x, axis)
+    g, length = np.where(out == 0, 0, g), np.where(out == 0, 1, out)
+    if ord == 2:
+        return g / length * x
+    return g * np.sign(x) * np.where(x == 0, 1, np.abs(x) / length) ** (ord - 1)
+
+
+@implements(np.linalg.norm)
+def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    if ord is None and axis is None:
+        return norm(x, keepdims=keepdims)
+    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+    if len(axes) == 1:
+        return _vector_norm(x, axis=axes[0], keepdims=keepdims, ord=ord)
+    if len(axes) != 2:
+        raise ValueError(
+            f"np.linalg.norm works along one axis or two, not {len(axes)}. Pass axis=, or use "
+            "np.linalg.vector_norm."
+        )
+    result = _matrix_norm(np.moveaxis(x, axes, (-2, -1)), ord=ord)
+    return np.expand_dims(result, axes) if keepdims else result
+
+
+@implements(np.linalg.vector_norm)
+def _vector_norm(x: Array, *, axis: Axis = None, keepdims: bool = False, ord: Any = 2) -> Array:
+    if isinstance(ord, str):
+        raise ValueError(f"ord={ord!r} is not a norm of vectors. Pass a number.")
+    if ord is None or ord == 2:
+        return norm(x, axis=axis, keepdims=keepdims)
+    x = floating(x)
+    if ord == 0:
+        return np.sum(np.abs(np.sign(x)), axis=axis, keepdims=keepdims)
+    if ord == 1 or (ord == np.inf and x.size == 0):
+        return np.sum(np.abs(x), axis=axis, keepdims=keepdims)
+    if ord == np.inf:
+        return np.max(np.abs(x), axis=axis, keepdims=keepdims)
+    if ord == -np.inf:
+        return np.min(np.abs(x), axis=axis, keepdims=keepdims)
+    return norm(x, ord=float(ord), axis=axis, keepdims=keepdims)
+
+
+@implements(np.linalg.matrix_norm)
+def _matrix_norm(x: Array, *, keepdims: bool = False, ord: Any = "fro") -> Array:
+    if x.ndim < 2:
+        raise ValueError(f"A matrix norm needs two axes, but got shape {x.shape}.")
+    if ord in (None, "fro", "f"):
+        result = norm(x, axis=(-2, -1))
+    elif ord in (1, -1, np.inf, -np.inf):
+        sums = _vector_norm(x, axis=-2 if ord in (1, -1) else -1, ord=1)
+        result = _vector_norm(sums, axis=-1, ord=ord * np.inf)
+    elif ord in ("nuc", 2, -2):
+        s = np.linalg.svdvals(x)
+        s = np.where(s <= rounding_error(s), stop_gradient(s), s)  # like abs at 0
+        result = np.sum(s, axis=-1) if ord == "nuc" or not s.size else _extreme(s, ord)
+    else:
+        raise ValueError(f"ord={ord!r} is not a matrix norm. Use 'fro', 'nuc', ±1, ±2 or ±np.inf.")
+    return result[..., None, None] if keepdims else result
+
+
+def _extreme(s: Array, ord: int) -> Array:
+    """The largest or smallest singular value. Those within rounding of it share its gradient."""
+    extreme = s[..., :1] if ord > 0 else s[..., -1:]
+    return np.mean(s, axis=-1, where=~(np.abs(s - extreme) > rounding_error(s)))
+
+
+@implements(np.linalg.cond)
+def _cond(x: Array, p: Any = None) -> Array:
+    if p in (None, 2, -2):
+        s = np.linalg.svdvals(x)
+        largest, smallest = _extreme(s, 2), _extreme(s, -2)
+        with np.errstate(all="ignore"):
+            ratio = smallest / largest if p == -2 else largest / smallest
+        return np.where(largest == 0, np.inf, ratio)[()]
+    is_singular = np.linalg.slogdet(x).sign == 0
+    inverse = np.linalg.inv(identity_where(is_singular, x))
+    ratio = _matrix_norm(x, ord=p) * _matrix_norm(inverse, ord=p)
+    return np.where(is_singular, np.inf, ratio)[()]
