@@ -11,6 +11,7 @@ from tinygrad_lc.ops.repeated import (
     REPEATED,
     differences,
     inverse_gap,
+    is_blurred,
     is_repeated,
     refuse,
     refuse_if_used,
@@ -81,7 +82,8 @@ def eigh(a: Array, *, UPLO: Triangle = "L") -> Results:
 def _(g: Results, out: Results, a: Array, *, UPLO: Triangle = "L") -> Array:
     (g_w, g_v), (w, v) = g, out
     why = REPEATED.format(what="eigenvalue", dtype=w.dtype)
-    g_v = refuse_if_used(g_v, v, is_repeated(w)[..., None, :], why=why)
+    arbitrary = is_repeated(w) | is_blurred(w, v.mT @ g_v)
+    g_v = refuse_if_used(g_v, v, arbitrary[..., None, :], why=why)
     g_w = refuse_unequal_shares(g_w, w, what="a repeated eigenvalue")
     turning = skew(v.mT @ g_v) * inverse_gap(differences(w), w)  # close values turn vectors fast
     return onto_triangle(v @ on_diagonal(g_w, turning) @ v.mT, UPLO.upper() == "U")

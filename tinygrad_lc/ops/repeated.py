@@ -51,6 +51,16 @@ def is_repeated(values: Array) -> Array:
     return np.any(np.abs(differences(values)) <= smallest_gap(values)[..., None], axis=-1)
 
 
+def is_blurred(values: Array, overlaps: Array) -> Array:
+    """Which values of a tiny matrix the result cannot tell apart, as `exp` cannot 1e-17 and 2e-17.
+
+    The rule takes the difference of `overlaps` and its transpose, which is then rounding noise.
+    """
+    limit = float(np.finfo(values.dtype).eps) ** (2 / 3)
+    cancels = np.abs(overlaps - overlaps.mT) <= limit * np.abs(overlaps)
+    return np.any(cancels & (np.abs(differences(values)) <= limit), axis=-1)
+
+
 @op
 def inverse_gap(gaps: Array, values: Array, *, order: int = 1) -> Array:
     """`1 / gaps`, and 0 for gaps too small to trust, whose vectors must then be unused."""
