@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.engine import tracing
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.operands import operand
 
@@ -23,5 +24,5 @@ def as_array(data: Any, dtype: Any = None) -> Array:
     """An array or a tensor, even from a number, and in `dtype` if that is given."""
     array = operand(data)
     if not hasattr(array, "dtype"):
-        array = np.asarray(array)
+        array = tracing.as_array(array)
     return array if dtype is None or array.dtype == dtype else array.astype(dtype)

@@ -39,7 +39,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g * out * LN_2
 
 
-@op(elementwise=True, implements=np.expm1)
+@op(elementwise=True, implements=(np.expm1, "scipy.special.expm1"))
 def expm1(x: Array) -> Array:
     return np.expm1(x)
 
@@ -79,7 +79,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g / x / LN_10
 
 
-@op(elementwise=True, implements=np.log1p)
+@op(elementwise=True, implements=(np.log1p, "scipy.special.log1p"))
 def log1p(x: Array) -> Array:
     return np.log1p(x)
 

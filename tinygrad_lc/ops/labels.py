@@ -6,13 +6,14 @@ import numpy as np
 
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import op
+from tinygrad_lc.engine.tracing import as_array
 
 __all__ = ["gather", "negative_log_likelihood"]
 
 
 def check_labels(labels: Any, rows: int, classes: int | None = None) -> np.ndarray:
     """Labels as a vector of indices, or an error that names the first bad row."""
-    labels = np.asarray(labels)
+    labels = as_array(labels)
     if labels.shape != (rows,):
         if labels.shape != (rows, 1):
             hint = " For one-hot labels, pass labels.argmax(axis=1)." if labels.ndim == 2 else ""

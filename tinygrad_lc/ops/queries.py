@@ -1,4 +1,7 @@
-"""Functions whose answer is a truth value, a position or a shape. They return plain NumPy."""
+"""Functions whose answer is a truth value, a position, a shape or text. They return plain NumPy.
+
+Only a function that can never return floats belongs here: those would have lost their gradient.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,30 +9,40 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.engine.dispatch import implements
-from tinygrad_lc.engine.operands import operand
-from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.engine.tensor import Tensor, read_only
 
 __all__: list[str] = []
 
+COMPARISONS = [np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal]
+CONNECTIVES = [np.logical_and, np.logical_or, np.logical_xor]
 QUERIES: list[Callable[..., Any]] = [
-    np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal,
-    np.isnan, np.isinf, np.isfinite, np.isclose, np.allclose, np.array_equal,
-    np.logical_and, np.logical_or, np.logical_not, np.logical_xor,
+    *COMPARISONS, *CONNECTIVES, np.logical_not, np.any, np.all,
+    *[ufunc.outer for ufunc in COMPARISONS + CONNECTIVES],
+    *[ufunc.reduce for ufunc in CONNECTIVES], *[ufunc.accumulate for ufunc in CONNECTIVES],
     np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert,
-    np.any, np.all, np.argmax, np.argmin, np.argsort, np.nonzero, np.count_nonzero,
-    np.shape, np.ndim, np.size, np.iscomplexobj, np.result_type,
+    np.isnan, np.isinf, np.isfinite, np.isneginf, np.isposinf, np.signbit, np.isreal, np.iscomplex,
+    np.isclose, np.allclose, np.array_equal, np.array_equiv, np.isin,
+    np.argmax, np.argmin, np.nanargmax, np.nanargmin, np.argsort, np.argpartition, np.lexsort,
+    np.nonzero, np.flatnonzero, np.argwhere, np.count_nonzero, np.searchsorted, np.digitize,
+    np.shape, np.ndim, np.size, np.shares_memory, np.may_share_memory,
+    np.iscomplexobj, np.isrealobj, np.result_type, np.can_cast, np.common_type, np.min_scalar_type,
+    np.array2string, np.array_str, np.array_repr,
 ]  # fmt: skip
 
 
-def _values(argument: Any) -> Any:
-    if isinstance(argument, list):
-        argument = operand(argument)
-    return argument._current()._value if isinstance(argument, Tensor) else argument
+def values_of(argument: Any) -> Any:
+    """An argument with each tensor replaced by its array, read-only in case it is an out=."""
+    if isinstance(argument, Tensor):
+        value = argument._current()._value
+        return read_only(value) if type(value) is np.ndarray else value
+    if type(argument) in (list, tuple):
+        return type(argument)(map(values_of, argument))
+    return argument
 
 
 def _on_values(query: Callable[..., Any]) -> Callable[..., Any]:
     def answer(*args: Any, **kwargs: Any) -> Any:
-        return query(*map(_values, args), **{name: _values(v) for name, v in kwargs.items()})
+        return query(*map(values_of, args), **{name: values_of(v) for name, v in kwargs.items()})
 
     return answer
 

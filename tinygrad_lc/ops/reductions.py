@@ -129,7 +129,7 @@ def count(x: Array, axis: Axis, keepdims: bool, where: Any) -> Array:
 
 
 @implements(np.sum)
-def _sum(
+def sum_of(
     a: Any,
     axis: Axis = None,
     dtype: Any = None,
@@ -145,7 +145,7 @@ def _sum(
 
 
 @implements(np.prod)
-def _prod(
+def prod_of(
     a: Any,
     axis: Axis = None,
     dtype: Any = None,
@@ -161,14 +161,14 @@ def _prod(
 
 
 @implements(np.mean)
-def _mean(
+def mean_of(
     a: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
 ) -> Array:
     a = as_array(a, dtype)
     if where is True:
         result = mean(a, axis=axis, keepdims=keepdims)
         return result if dtype is None else as_array(result, dtype)
-    total = _sum(a, axis, keepdims=keepdims, where=where)
+    total = sum_of(a, axis, keepdims=keepdims, where=where)
     return divided(total, count(a, axis, keepdims, where))
 
 
@@ -184,7 +184,8 @@ def _extreme(pick: Op, a: Any, axis: Axis, keepdims: bool, initial: Any, where: 
         return pick(a, axis=axis, keepdims=keepdims)
     a = as_array(a)
     initial = as_array(initial, a.dtype)
-    rows = as_rows(masked(a, where, initial), axis)
+    never_wins = -np.inf if pick is max else np.inf  # `initial` would add to the ties
+    rows = as_rows(masked(a, where, never_wins if a.dtype.kind == "f" else initial), axis)
     rows = np.concatenate([rows, np.broadcast_to(initial, (*rows.shape[:-1], 1))], axis=-1)
     return keep_axes(pick(rows, axis=-1), a, axis) if keepdims else pick(rows, axis=-1)
 
@@ -196,14 +197,14 @@ def keep_axes(reduced: Array, x: Array, axis: Axis) -> Array:
 
 
 @implements(np.max, np.amax)
-def _max(
+def maximum_of(
     a: Any, axis: Axis = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Array:
     return _extreme(max, a, axis, keepdims, initial, where)
 
 
 @implements(np.min, np.amin)
-def _min(
+def minimum_of(
     a: Any, axis: Axis = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Array:
     return _extreme(min, a, axis, keepdims, initial, where)

@@ -6,11 +6,14 @@ import numpy as np
 
 from tinygrad_lc.engine.dispatch import implements
 from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.engine.op import op
+from tinygrad_lc.ops.arithmetic import stop_gradient
 from tinygrad_lc.ops.dtypes import as_array, floating
-from tinygrad_lc.ops.reductions import Axis, count, divided, masked
+from tinygrad_lc.ops.queries import values_of
+from tinygrad_lc.ops.reductions import Axis, count, divided, masked, reduced_axes
 from tinygrad_lc.ops.selection import relu
 
-__all__ = ["std", "var"]
+__all__ = ["bincount", "std", "var"]
 
 
 @implements(np.var)
@@ -59,3 +62,117 @@ def std(
 def root(variance: Array) -> Array:
     """A square root with gradient 0 at 0, as a norm has: relu stops the infinite slope."""
     return np.sqrt(relu(variance))
+
+
+@implements(np.average)
+def _average(
+    a: Any,
+    axis: Axis = None,
+    weights: Any = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
+) -> Any:
+    a = floating(as_array(a))
+    if weights is None:
+        average = np.mean(a, axis=axis, keepdims=keepdims)
+        total = as_array(count(a, axis, keepdims, True), average.dtype)
+    else:
+        weights = _lined_up(as_array(weights), a, axis)
+        weights = as_array(weights, np.result_type(a.dtype, weights.dtype))
+        total = np.sum(weights, axis=axis, keepdims=keepdims)
+        if np.any(total == 0):
+            raise ZeroDivisionError("The weights of np.average sum to zero.")
+        average = np.sum(a * weights, axis=axis, keepdims=keepdims) / total
+    return (average, np.broadcast_to(total, average.shape).copy()) if returned else average
+
+
+def _lined_up(weights: Array, a: Array, axis: Axis) -> Array:
+    """Weights for the reduced axes alone, shaped to broadcast against `a`."""
+    if weights.shape == a.shape:
+        return weights
+    axes = reduced_axes(a, axis)
+    if weights.shape != tuple(a.shape[index] for index in axes):
+        raise (TypeError if axis is None else ValueError)(
+            f"Weights of shape {weights.shape} do not fit an array of shape {a.shape} with "
+            f"axis={axis}. Give them the array's shape, or that of the axes named by axis=."
+        )
+    shape = [size if index in axes else 1 for index, size in enumerate(a.shape)]
+    return weights.transpose(np.argsort(axes).tolist()).reshape(shape)
+
+
+@implements(np.cov)
+def _cov(
+    m: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: Any = None,
+    aweights: Any = None,
+    *,
+    dtype: Any = None,
+) -> Array:
+    variables = _as_variables(m, rowvar, dtype)
+    if y is not None:
+        others = as_array(y)
+        is_one_row = others.ndim == 2 and len(others) == 1  # NumPy never turns that on its side
+        variables = np.concatenate([variables, _as_variables(others, rowvar or is_one_row, dtype)])
+    repeats, trust = _sample_weights(fweights, variables), _sample_weights(aweights, variables)
+    if fweights is not None and np.any(repeats != np.rint(repeats)):
+        raise TypeError("fweights count repeats, so they must be whole. Use aweights for others.")
+    if ddof is None:
+        ddof = 0 if bias else 1
+
+    weights = repeats * trust
+    total = weights.sum()
+    deviations = variables - (variables @ weights / total)[:, None]
+    freedom = total - ddof * (weights @ trust) / total
+    return np.squeeze((deviations * weights) @ deviations.T / relu(freedom))
+
+
+def _as_variables(data: Any, rowvar: bool, dtype: Any) -> Array:
+    """A matrix with one variable in each row."""
+    data = as_array(data, np.float64 if dtype is None else dtype)
+    if data.ndim > 2:
+        raise ValueError(f"Covariance needs a vector or a matrix, not shape {data.shape}.")
+    return np.atleast_2d(data if rowvar else data.T)
+
+
+def _sample_weights(weights: Any, variables: Array) -> Array:
+    samples = variables.shape[1]
+    if weights is None:
+        return np.ones(samples, variables.dtype)
+    weights = as_array(weights, np.float64)
+    if weights.shape != (samples,) or np.any(weights < 0):
+        raise ValueError(f"np.cov needs one weight of 0 or more for each of {samples} samples.")
+    return weights
+
+
+@implements(np.corrcoef)
+def _corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
+    covariance = _cov(x, y, rowvar, dtype=dtype)
+    if not covariance.ndim:
+        return covariance / covariance
+    deviation = np.sqrt(np.diagonal(covariance))
+    correlation = covariance / deviation[:, None] / deviation
+    # Rounding can carry it just past 1. Mend the value, and leave the gradient as it is.
+    return correlation + stop_gradient(np.clip(correlation, -1, 1) - correlation)
+
+
+@op
+def bincount(bins: Array, weights: Array, *, minlength: int = 0) -> Array:
+    """For each bin, the sum of the weights that fall in it."""
+    return np.bincount(bins, weights, minlength)
+
+
+@bincount.backward("weights")
+def _(g: Array, out: Array, bins: Array, weights: Array, *, minlength: int = 0) -> Array:
+    return g[bins.astype(np.intp)]  # as booleans they would be a mask
+
+
+@implements(np.bincount)
+def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Array:
+    if weights is None:
+        return np.bincount(values_of(x), minlength=minlength)
+    return bincount(x, weights, minlength=minlength)

@@ -1,0 +1,73 @@
+"""Running sums and products. Each entry reaches all later results, so the rules run backwards."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lc.engine.dispatch import implements
+from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.engine.op import Op, op
+from tinygrad_lc.ops.dtypes import as_array
+from tinygrad_lc.ops.reductions import products_before
+
+__all__ = ["cumprod", "cumsum"]
+
+
+@op
+def cumsum(x: Array, *, axis: int | None = None) -> Array:
+    return np.cumsum(x, axis=axis)
+
+
+@cumsum.backward("x")
+def _(g: Array, out: Array, x: Array, *, axis: int | None = None) -> Array:
+    return np.flip(np.cumsum(np.flip(g, axis), axis=axis), axis).reshape(x.shape)
+
+
+@op
+def cumprod(x: Array, *, axis: int | None = None) -> Array:
+    return np.cumprod(x, axis=axis)
+
+
+@cumprod.backward("x")
+def _(g: Array, out: Array, x: Array, *, axis: int | None = None) -> Array:
+    # Dividing out by x would fail at a zero, so multiply what comes before by what comes after.
+    rows, upstream = x.reshape(g.shape).swapaxes(axis or 0, -1), g.swapaxes(axis or 0, -1)
+    gradient = products_before(rows) * _discounted_sums(upstream, rows[..., 1:])
+    return gradient.swapaxes(axis or 0, -1).reshape(x.shape)
+
+
+def _discounted_sums(terms: Array, links: Array) -> Array:
+    """Solve sums[i] = terms[i] + links[i] * sums[i + 1], doubling each entry's reach a round."""
+    sums, reach = terms, 1
+    while reach < terms.shape[-1]:
+        extended = sums[..., :-reach] + links * sums[..., reach:]
+        sums = np.concatenate([extended, sums[..., -reach:]], axis=-1)
+        links = links[..., :-reach] * links[..., reach:]
+        reach *= 2
+    return sums
+
+
+def _with_dtype(running: Op) -> Callable[..., Array]:
+    def call(a: Any, axis: int | None = None, dtype: Any = None) -> Array:
+        return as_array(running(as_array(a, dtype), axis=axis), dtype)
+
+    return call
+
+
+def _with_initial(running: Op, identity: int) -> Callable[..., Array]:
+    def call(
+        x: Any, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+    ) -> Array:
+        if axis is None and np.ndim(x) > 1:
+            raise ValueError("Give axis=, as this array has more than one.")
+        result = _with_dtype(running)(x, axis, dtype)
+        return np.insert(result, 0, identity, axis=axis) if include_initial else result
+
+    return call
+
+
+implements(np.cumsum)(_with_dtype(cumsum))
+implements(np.cumprod)(_with_dtype(cumprod))
+implements("numpy.cumulative_sum")(_with_initial(cumsum, 0))  # by name, as NumPy 2.0 lacks them
+implements("numpy.cumulative_prod")(_with_initial(cumprod, 1))

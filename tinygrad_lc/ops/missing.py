@@ -1,0 +1,104 @@
+"""The reductions that skip NaN. A skipped entry gets a gradient of 0."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lc.engine.dispatch import implements
+from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.ops.dtypes import as_array
+from tinygrad_lc.ops.reductions import Axis, count, maximum_of, mean_of, minimum_of, prod_of, sum_of
+from tinygrad_lc.ops.statistics import root, var
+
+__all__: list[str] = []
+
+
+def _filled(a: Any, value: float) -> Array:
+    a = as_array(a)
+    return np.where(np.isnan(a), value, a) if a.dtype.kind == "f" else a
+
+
+def _present(a: Array, where: Any) -> Array:
+    return ~np.isnan(a) & as_array(where)
+
+
+def _skipping_nan(reduce: Callable[..., Array], neutral: float) -> Callable[..., Array]:
+    def call(
+        a: Any,
+        axis: Axis = None,
+        dtype: Any = None,
+        *,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Array:
+        a = _filled(a, neutral)
+        return reduce(a, axis, dtype, keepdims=keepdims, initial=initial, where=where)
+
+    return call
+
+
+def _extreme_skipping_nan(reduce: Callable[..., Array], loser: float) -> Callable[..., Array]:
+    def call(
+        a: Any, axis: Axis = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    ) -> Array:
+        a = as_array(a)
+        best = reduce(_filled(a, loser), axis, keepdims=keepdims, initial=initial, where=where)
+        if initial is not None or a.dtype.kind != "f":
+            return best
+        return np.where(np.isnan(a).all(axis=axis, keepdims=keepdims), np.nan, best)
+
+    return call
+
+
+implements(np.nansum)(_skipping_nan(sum_of, 0))
+implements(np.nanprod)(_skipping_nan(prod_of, 1))
+nanmax = implements(np.nanmax)(_extreme_skipping_nan(maximum_of, -np.inf))
+nanmin = implements(np.nanmin)(_extreme_skipping_nan(minimum_of, np.inf))
+
+
+@implements(np.nancumsum)
+def _nancumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Array:
+    return np.cumsum(_filled(a, 0), axis, dtype)
+
+
+@implements(np.nancumprod)
+def _nancumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Array:
+    return np.cumprod(_filled(a, 1), axis, dtype)
+
+
+@implements(np.nanmean)
+def _nanmean(
+    a: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Array:
+    a = as_array(a)
+    return mean_of(a, axis, dtype, keepdims=keepdims, where=_present(a, where))
+
+
+def _spread_skipping_nan(finish: Callable[[Array], Array]) -> Callable[..., Array]:
+    def call(
+        a: Any,
+        axis: Axis = None,
+        dtype: Any = None,
+        *,
+        ddof: float = 0,
+        keepdims: bool = False,
+        where: Any = True,
+        mean: Any = None,
+        correction: float | None = None,
+    ) -> Array:
+        a = as_array(a)
+        where = _present(a, where)
+        variance = var(
+            a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where, mean=mean,
+            correction=correction,
+        )  # fmt: skip
+        has_enough = count(a, axis, keepdims, where) > (correction or ddof)
+        return finish(np.where(has_enough, variance, np.nan))
+
+    return call
+
+
+implements(np.nanvar)(_spread_skipping_nan(lambda variance: variance))
+implements(np.nanstd)(_spread_skipping_nan(root))

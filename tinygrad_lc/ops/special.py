@@ -1,0 +1,259 @@
+"""SciPy's special functions. They are bound by name, so SciPy loads only when one is called."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.engine.op import op
+from tinygrad_lc.ops.dtypes import promoted
+
+__all__ = [
+    "beta", "betaln", "digamma", "entr", "erf", "erfc", "erfcx", "erfinv", "gamma", "gammaln",
+    "log_ndtr", "logit", "ndtr", "ndtri", "polygamma", "rel_entr", "xlog1py", "xlogy",
+]  # fmt: skip
+
+ROOT_PI, ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
+
+
+def _special() -> Any:
+    import scipy.special
+
+    return scipy.special
+
+
+# ---- the normal distribution
+
+
+@op(elementwise=True, implements="scipy.special.erf")
+def erf(x: Array) -> Array:
+    return _special().erf(x)
+
+
+@erf.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g * (2 / ROOT_PI) * np.exp(-x * x)
+
+
+@op(elementwise=True, implements="scipy.special.erfc")
+def erfc(x: Array) -> Array:
+    return _special().erfc(x)
+
+
+@erfc.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g * (-2 / ROOT_PI) * np.exp(-x * x)
+
+
+@op(elementwise=True, implements="scipy.special.erfcx")
+def erfcx(x: Array) -> Array:
+    return _special().erfcx(x)
+
+
+@erfcx.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    # Far to the right, x * out nears 1 / ROOT_PI. A continued fraction gives what is left.
+    is_far = x > 8
+    far = np.where(is_far, x, 8)
+    rest: Array = 0.0
+    for k in range(14, 0, -1):
+        rest = (k / 2) / (far + rest)
+    return 2 * g * np.where(is_far, -rest * out, x * out - 1 / ROOT_PI)
+
+
+@op(elementwise=True, implements="scipy.special.erfinv")
+def erfinv(x: Array) -> Array:
+    return _special().erfinv(x)
+
+
+@erfinv.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g * (ROOT_PI / 2) * np.exp(out * out)
+
+
+@op(elementwise=True, implements="scipy.special.ndtr")
+def ndtr(x: Array) -> Array:
+    return _special().ndtr(x)
+
+
+@ndtr.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g * np.exp(-x * x / 2) / (ROOT_2 * ROOT_PI)
+
+
+@op(elementwise=True, implements="scipy.special.log_ndtr")
+def log_ndtr(x: Array) -> Array:
+    return _special().log_ndtr(x)
+
+
+@log_ndtr.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g * (ROOT_2 / ROOT_PI) / erfcx(-x / ROOT_2)  # density / ndtr, without 0 / 0
+
+
+@op(elementwise=True, implements="scipy.special.ndtri")
+def ndtri(x: Array) -> Array:
+    return _special().ndtri(x)
+
+
+@ndtri.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g * (ROOT_2 * ROOT_PI) * np.exp(out * out / 2)
+
+
+# ---- the gamma function
+
+
+@op(elementwise=True, implements="scipy.special.gamma")
+def gamma(x: Array) -> Array:
+    return _special().gamma(x)
+
+
+@gamma.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g * out * digamma(x)
+
+
+@op(elementwise=True, implements="scipy.special.gammaln")
+def gammaln(x: Array) -> Array:
+    return _special().gammaln(x)
+
+
+@gammaln.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g * digamma(x)
+
+
+@op(elementwise=True, implements="scipy.special.digamma")
+def digamma(x: Array) -> Array:
+    return _special().digamma(x)
+
+
+@digamma.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g * polygamma(x, order=1)
+
+
+@op(elementwise=True)
+def polygamma(x: Array, *, order: int) -> Array:
+    """A derivative of digamma."""
+    return _special().polygamma(order, x).astype(np.result_type(x, 1.0))
+
+
+@polygamma.backward("x")
+def _(g: Array, out: Array, x: Array, *, order: int) -> Array:
+    return g * polygamma(x, order=order + 1)
+
+
+def _digamma_drop(a: Array, b: Array) -> Array:
+    """digamma(a) - digamma(a + b). For a large a these cancel, so subtract their series instead."""
+    is_large = (a > 100) & (b > 0)
+    large, step = np.where(is_large, a, 100), np.where(is_large, b, 1)
+    u, v = 1 / large, 1 / (large + step)
+    higher = (u + v) * (1 / 12 - (u * u + v * v) / 120)
+    series = -np.log1p(step * u) - step * v * u * (1 / 2 + higher)
+    return np.where(is_large, series, digamma(a) - digamma(a + b))
+
+
+@op(elementwise=True, implements="scipy.special.betaln")
+def betaln(a: Array, b: Array) -> Array:
+    return _special().betaln(a, b)
+
+
+@betaln.backward("a")
+def _(g: Array, out: Array, a: Array, b: Array) -> Array:
+    return g * _digamma_drop(a, promoted(b, out))
+
+
+@betaln.backward("b")
+def _(g: Array, out: Array, a: Array, b: Array) -> Array:
+    return g * _digamma_drop(b, promoted(a, out))
+
+
+@op(elementwise=True, implements="scipy.special.beta")
+def beta(a: Array, b: Array) -> Array:
+    return _special().beta(a, b)
+
+
+@beta.backward("a")
+def _(g: Array, out: Array, a: Array, b: Array) -> Array:
+    return g * out * _digamma_drop(a, promoted(b, out))
+
+
+@beta.backward("b")
+def _(g: Array, out: Array, a: Array, b: Array) -> Array:
+    return g * out * _digamma_drop(b, promoted(a, out))
+
+
+# ---- entropies. By convention 0 * log(y) is 0, even where y is 0
+
+
+def _ratio(x: Array, y: Array) -> Array:
+    """x / y, where 0 / 0 is 0."""
+    return x / np.where((x == 0) & (y == 0), 1, y)
+
+
+@op(elementwise=True, implements="scipy.special.logit")
+def logit(x: Array) -> Array:
+    return _special().logit(x)
+
+
+@logit.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g / (x * (1 - x))
+
+
+@op(elementwise=True, implements="scipy.special.entr")
+def entr(x: Array) -> Array:
+    return _special().entr(x)
+
+
+@entr.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return -g * (np.log(x) + 1)
+
+
+@op(elementwise=True, implements="scipy.special.xlogy")
+def xlogy(x: Array, y: Array) -> Array:
+    return _special().xlogy(x, y)
+
+
+@xlogy.backward("x")
+def _(g: Array, out: Array, x: Array, y: Array) -> Array:
+    return g * np.log(promoted(y, out))
+
+
+@xlogy.backward("y")
+def _(g: Array, out: Array, x: Array, y: Array) -> Array:
+    return g * _ratio(x, y)
+
+
+@op(elementwise=True, implements="scipy.special.xlog1py")
+def xlog1py(x: Array, y: Array) -> Array:
+    return _special().xlog1py(x, y)
+
+
+@xlog1py.backward("x")
+def _(g: Array, out: Array, x: Array, y: Array) -> Array:
+    return g * np.log1p(promoted(y, out))
+
+
+@xlog1py.backward("y")
+def _(g: Array, out: Array, x: Array, y: Array) -> Array:
+    return g * _ratio(x, 1 + y)
+
+
+@op(elementwise=True, implements="scipy.special.rel_entr")
+def rel_entr(x: Array, y: Array) -> Array:
+    return _special().rel_entr(x, y)
+
+
+@rel_entr.backward("x")
+def _(g: Array, out: Array, x: Array, y: Array) -> Array:
+    return g * (np.log(x) - np.log(promoted(y, out)) + 1)
+
+
+@rel_entr.backward("y")
+def _(g: Array, out: Array, x: Array, y: Array) -> Array:
+    return -g * _ratio(x, y)
