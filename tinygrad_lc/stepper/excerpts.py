@@ -1,0 +1,57 @@
+"""How much of an array a view shows, and what it says about the rest."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tinygrad_lc.engine.graph import Array
+
+MAX_SLICES = 4  # of an array with three or more axes
+
+
+def shown_shape(shape: tuple[int, ...], whole: int = 10, cut: int = 6) -> tuple[int, ...]:
+    """The corner to show. An axis of up to `whole` entries is kept, and a longer one is `cut`."""
+    grid = [size if size <= whole else cut for size in shape[-2:]]
+    leading = list(shape[:-2])
+    if math.prod(leading) > min(MAX_SLICES, cut):
+        leading = [1] * len(leading)
+        if math.prod(grid) <= cut * cut > 4:
+            axis = max(axis for axis, size in enumerate(shape[:-2]) if size > 1)
+            leading[axis] = 2
+    return (*leading, *grid)
+
+
+def corner(array: Array, shown: tuple[int, ...]) -> np.ndarray:
+    return np.asarray(array[tuple(map(slice, shown))] if shown else array)
+
+
+def number(value: float) -> str:
+    return f"{value + 0:.4g}"  # adding 0 turns -0.0 into 0.0
+
+
+def subscript(index: tuple[int, ...]) -> str:
+    return f"[{', '.join(map(str, index))}]" if index else ""
+
+
+def statistics(array: np.ndarray) -> str:
+    """Such as "min -1, mean 0.2, max 3, 40% zeros, 2 NaN", over the whole array."""
+    with np.errstate(all="ignore"):
+        low, high, finite, oddities = array.min(), array.max(), array, []
+        if not (math.isfinite(low) and math.isfinite(high)):
+            counts = {"NaN": np.isnan(array).sum(), "inf": np.isinf(array).sum()}
+            oddities = [f"{count:,} {label}" for label, count in counts.items() if count]
+            finite = array[np.isfinite(array)]
+            if not finite.size:
+                return ", ".join(oddities)
+            low, high = finite.min(), finite.max()
+        facts = {"min": low, "mean": finite.mean(dtype=np.float64), "max": high}
+    words = [f"{label} {float(value) + 0:.3g}" for label, value in facts.items()]
+    if nonzero := np.count_nonzero(array != 0):
+        share = 1 - nonzero / array.size
+        if share > 0.99:
+            words.append(f"only {nonzero:,} not zero")
+        elif share >= 0.01:
+            words.append(f"{share:.0%} zeros")
+    return ", ".join(words + oddities) if nonzero else "all zeros"

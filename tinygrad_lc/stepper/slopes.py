@@ -1,0 +1,168 @@
+"""How fast an op's result moves with one of its inputs, worked out from the op's own rule.
+
+A rule is linear in g: each entry of its result is a sum of upstream entries times slopes. Running
+the rule on other values of g therefore reveals the slopes, for custom ops as for built-in ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from tinygrad_lc.engine.graph import Array, Node, ancestors, recording
+from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.engine.walk import Contribution, dense, walk
+from tinygrad_lc.stepper.steps import Input, Step, parts, size_of
+
+# Probing runs the rule once for each upstream entry. It is the quickest way for a few entries,
+# and the only way for a rule that cannot run on tensors.
+FEW_PROBES = 16
+MAX_PROBES = 1024
+MAX_JACOBIAN = 1_000_000
+
+
+class UnknownSlopes(Exception):
+    """The rule does not reveal its slopes. The message says why."""
+
+
+def flat(value: Array) -> np.ndarray:
+    if isinstance(value, tuple):
+        return np.concatenate([np.ravel(part) for part in value], dtype=np.float64)
+    return np.asarray(value, np.float64).ravel()
+
+
+def unflat(vector: np.ndarray, like: Array) -> Array:
+    if not isinstance(like, tuple):
+        return vector.reshape(like.shape).astype(like.dtype)[()]
+    pieces = np.split(vector, np.cumsum([part.size for part in like])[:-1])
+    return tuple(map(unflat, pieces, like))
+
+
+def one_hot(size: int, at: int) -> np.ndarray:
+    return np.eye(1, size, at)[0]
+
+
+def times(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """A product in which 0 wins over inf and NaN, as it does in the engine."""
+    return np.where((a == 0) | (b == 0), 0.0, a * b)
+
+
+class Slopes:
+    """The slopes of one op with respect to one argument. Use it under `np.errstate`."""
+
+    def __init__(self, node: Node, position: int) -> None:
+        assert node.op
+        self._leaf = Node(node.args[position])
+        parents: list[Node | None] = [None] * len(node.args)
+        parents[position] = self._leaf
+        self._node = Node(node.value, node.op, node.args, node.settings, parents, node.call_site)
+        self.is_elementwise = node.op.elementwise and not isinstance(node.value, tuple)
+
+    def _run_rule(self, g: Array) -> Contribution:
+        seen: list[Contribution] = []
+        try:
+            walk([self._node, self._leaf], {self._node: g}, (), careful=True, observer=seen.append)
+        except Exception as error:  # a user's rule may raise anything for a g it did not expect
+            raise UnknownSlopes(f"its rule raised {type(error).__name__} when run again") from error
+        return seen[0]
+
+    @cached_property
+    def local(self) -> np.ndarray | None:
+        """For an elementwise op, the slope at each entry of the result."""
+        if not self.is_elementwise:
+            return None
+        out = self._node.value
+        returned = self._run_rule(np.ones_like(out)[()]).returned
+        is_entrywise = getattr(returned, "shape", None) == out.shape  # not summed by the rule
+        return np.asarray(returned) if is_entrywise else None
+
+    def push(self, nudge: np.ndarray) -> np.ndarray:
+        """How the result moves when the input moves by `nudge`. Both are flat."""
+        return self._pusher(nudge)
+
+    @cached_property
+    def _pusher(self) -> Callable[[np.ndarray], np.ndarray]:
+        local, shape = self.local, np.shape(parts(self._leaf.value)[0])
+        if local is not None:
+            return lambda nudge: times(local, nudge.reshape(shape)).ravel()
+        probes = size_of(self._node.value)
+        can_probe = probes <= MAX_PROBES and probes * size_of(self._leaf.value) <= MAX_JACOBIAN
+        if can_probe and probes <= FEW_PROBES:
+            return self._by_probing()
+        try:
+            return self._by_transposing()
+        except UnknownSlopes:
+            if can_probe:
+                return self._by_probing()
+            raise UnknownSlopes(
+                f"its rule does not run on tensors, and its {probes:,} results are too many to "
+                "try one by one"
+            ) from None
+
+    def _by_probing(self) -> Callable[[np.ndarray], np.ndarray]:
+        out, value = self._node.value, self._leaf.value
+        jacobian = np.empty((size_of(out), size_of(value)))
+        for row in range(len(jacobian)):
+            g = unflat(one_hot(len(jacobian), row), out)
+            jacobian[row] = flat(dense(self._run_rule(g).fitted, value))
+
+        def push(nudge: np.ndarray) -> np.ndarray:
+            moved = np.flatnonzero(nudge)
+            return jacobian[:, moved] @ nudge[moved]
+
+        return push
+
+    def _by_transposing(self) -> Callable[[np.ndarray], np.ndarray]:
+        """The gradient of the rule with respect to g sends a nudge forwards."""
+        out, value = self._node.value, self._leaf.value
+        gs = [Tensor(np.ones_like(part), requires_grad=True) for part in parts(out)]
+        with recording(True):
+            fitted = self._run_rule(tuple(gs) if isinstance(out, tuple) else gs[0]).fitted
+            ends = [getattr(part, "_node", None) for part in parts(dense(fitted, value))]
+        order, starts = ancestors(filter(None, ends)), [g._node for g in gs if g._node]
+
+        def push(nudge: np.ndarray) -> np.ndarray:
+            seeds = {
+                end: n for end, n in zip(ends, parts(unflat(nudge, value)), strict=True) if end
+            }
+            try:
+                found = walk(order, seeds, starts, careful=True)
+            except Exception as error:  # the rule calls an op that has no rule of its own
+                raise UnknownSlopes("its rule cannot be differentiated") from error
+            moved = [
+                found.get(start, np.zeros(g.shape)) for start, g in zip(starts, gs, strict=True)
+            ]
+            return flat(tuple(moved))
+
+        push(np.zeros(size_of(value)))  # fail now, while probing is still an option
+        return push
+
+
+def adds_up(terms: np.ndarray, total: float, upstream: Array) -> bool:
+    """Whether upstream times slope gives what the rule gave. It does for a rule linear in g."""
+    if not (np.isfinite(terms).all() and np.isfinite(total)):
+        return bool(np.isfinite(terms.sum()) == np.isfinite(total))
+    first = parts(upstream)[0]
+    precision = np.finfo(first.dtype if first.dtype.kind == "f" else float).eps
+    error, allowed = abs(terms.sum() - total), max(1e-3, 16 * precision) * np.abs(terms).sum()
+    # A rule such as softmax's subtracts large numbers, and rounds as they do.
+    return bool(error <= allowed or error <= 16 * precision * np.abs(flat(upstream)).max())
+
+
+def reach(step: Step, received: Input, nudge: np.ndarray) -> np.ndarray:
+    """The entries of the result that the nudged ones are wired to, even by a slope of 0."""
+    node, position = step._node, received.position
+    if step._op.elementwise:
+        return np.broadcast_to(nudge.reshape(received.value.shape) != 0, step.value.shape)
+    ones = [
+        np.ones_like(arg) if n != position and _is_float_array(arg) else arg
+        for n, arg in enumerate(node.args)
+    ]
+    moved = Slopes(Node(node.value, node.op, ones, node.settings), position).push(nudge)
+    return (moved != 0).reshape(step.value.shape)
+
+
+def _is_float_array(value: Array) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f"

@@ -1,0 +1,181 @@
+"""A backward pass as data. Nothing here points into the graph, so it outlives `backward()`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lc.engine.graph import Array, Node
+from tinygrad_lc.engine.graph import stage as Stage
+from tinygrad_lc.engine.op import Op
+from tinygrad_lc.engine.tensor import read_only
+from tinygrad_lc.engine.walk import Sparse, dense
+from tinygrad_lc.stepper.formulas import lesson_for
+from tinygrad_lc.stepper.source import rule_source
+
+
+def parts(value: Array) -> tuple[Array, ...]:
+    """The arrays in a value: several, if it is the result of an op such as `eigh`."""
+    return value if isinstance(value, tuple) else (value,)
+
+
+def size_of(value: Array) -> int:
+    return sum(getattr(part, "size", 0) for part in parts(value))
+
+
+def protected(value: Array) -> Array:
+    """The graph shares its arrays with the trace, so readers get views that cannot be written."""
+    if isinstance(value, tuple):
+        return tuple(map(protected, value))
+    return read_only(value) if isinstance(value, np.ndarray) else value
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Variable:
+    """An argument or a result of the forward pass. A constant has no `grad`."""
+
+    name: str
+    value: Array
+    grad: Array = None
+    is_leaf: bool = False
+    # Where its gradient came from, in order of arrival: `trace[step].inputs[input]`.
+    uses: list[tuple[int, int]] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return f"<variable {self.name!r}>"
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Input:
+    """What one backward rule sent to one argument."""
+
+    variable: Variable
+    value: Array
+    position: int
+    arrival: int  # how many contributions the variable had received before this one
+    _op: Op
+    _returned: Array
+    _fitted: Array
+    _total: Array
+
+    @property
+    def name(self) -> str:
+        return self.variable.name
+
+    @property
+    def argument(self) -> str:
+        """What the op and its rule call this input."""
+        return self._op.argument(self.position)
+
+    @property
+    def rule(self) -> str:
+        """The source of the backward rule, followed by that of any short helper that it calls."""
+        return rule_source(self._op, self.argument).text
+
+    @property
+    def formula(self) -> str | None:
+        """The rule in one line of maths. None for a custom op."""
+        return lesson_for(self._op, self.argument)[0]
+
+    @property
+    def intuition(self) -> str | None:
+        return lesson_for(self._op, self.argument)[1]
+
+    # Sparse gradients are written out only on request: kept dense, `x[i]` in a loop is quadratic.
+
+    @property
+    def returned(self) -> Array:
+        """The rule's result, before the engine summed over `summed_axes`."""
+        return self._written_out(self._returned)
+
+    @property
+    def contribution(self) -> Array:
+        """This step's share of the input's gradient."""
+        return self._written_out(self._fitted)
+
+    @property
+    def total(self) -> Array:
+        """The sum of all that the input has received so far, this contribution included."""
+        return self._written_out(self._total)
+
+    @property
+    def summed_axes(self) -> tuple[int, ...]:
+        """The axes of `returned` along which the forward pass had broadcast this input."""
+        if type(self._returned) is Sparse:
+            return ()
+        shape = np.shape(self._returned)
+        padded = (None,) * (len(shape) - self.value.ndim) + self.value.shape
+        return tuple(axis for axis, size in enumerate(shape) if size != padded[axis])
+
+    def _written_out(self, gradient: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return protected(dense(gradient, self.value))
+
+    def __repr__(self) -> str:
+        return f"<input {self.name!r}, argument {self.argument!r} of {self._op.name}>"
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Step:
+    """One op of the forward pass, and what its rules did in the backward pass."""
+
+    index: int
+    call: str  # such as "X @ W"
+    result: Variable
+    arguments: list[Variable]  # all of them, constants included
+    inputs: list[Input]  # those that receive a gradient
+    _node: Node  # a copy without parents, on which the rules can be run again
+
+    @property
+    def op(self) -> str:
+        return self._op.name
+
+    @property
+    def name(self) -> str:
+        return self.result.name
+
+    @property
+    def value(self) -> Array:
+        return self.result.value
+
+    @property
+    def upstream(self) -> Array:
+        """The gradient of `value`, which the rules call `g`."""
+        return self.result.grad
+
+    @property
+    def stage(self) -> str | None:
+        """The name of the innermost `tg.stage` around the op."""
+        return self._node.stage.name if self._node.stage else None
+
+    @property
+    def stage_path(self) -> tuple[str, ...]:
+        """The names of all the stages around the op, outermost first."""
+        return tuple(around.name for around in self._stages)
+
+    @property
+    def location(self) -> str:
+        """The file and line that called the op."""
+        return self._node.location
+
+    @property
+    def statement(self) -> str:
+        """Such as "scores = X @ W"."""
+        return self.call if self.name == self.call else f"{self.name} = {self.call}"
+
+    @property
+    def _stages(self) -> list[Stage]:
+        stages, current = [], self._node.stage
+        while current:
+            stages.append(current)
+            current = current.outer
+        return stages[::-1]
+
+    @property
+    def _op(self) -> Any:
+        return self._node.op
+
+    def __repr__(self) -> str:
+        return f"<step {self.index}: {self.statement!r}>"
