@@ -1,0 +1,43 @@
+import runpy
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+from tests.datasets.fake_files import write_cifar
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    yield run
+    plt.close("all")
+
+
+def test_three_ways_agree(run):
+    _, *rows, verdict = run("svm_three_ways.py", "--rows", 10).splitlines()
+    assert len(rows) == 3 and len({row.split()[-3] for row in rows}) == 1
+    assert verdict == "All three agree."
+
+
+def test_the_whole_post_on_a_small_easy_data_set(run, tmp_path):
+    printed = run(
+        "cifar10_svm.py", write_cifar(tmp_path, rows=20), "--out", tmp_path, "--iters", 200
+    )
+    diverged = [line.split()[0] for line in printed.splitlines() if "diverged" in line]
+    assert diverged == ["5e-05", "5e-05"]
+    assert float(printed.partition("Test accuracy: ")[2].split()[0]) > 0.9
+    for name in ["loss", "grid", "weights"]:
+        assert plt.imread(tmp_path / f"svm_{name}.png").std() > 0
+
+
+def test_a_wrong_path_gives_a_message_and_no_traceback(run, tmp_path):
+    with pytest.raises(SystemExit, match="nowhere does not exist"):
+        run("cifar10_svm.py", tmp_path / "nowhere")

@@ -1,0 +1,167 @@
+"""The SVM and the softmax classifier. They differ only in their loss."""
+
+import copy
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.engine.tensor import Tensor, wrap
+from tinygrad_lc.engine.transforms import value_and_grad
+from tinygrad_lc.linear import descent, inputs
+from tinygrad_lc.linear.descent import Cell, DivergenceError, Loss
+from tinygrad_lc.losses import cross_entropy, hinge_loss
+
+INITIAL_SCALE = 0.001
+
+
+def svm_loss(W: Any, X: Any, y: Any, reg: float) -> tuple[Array, Array]:
+    """The mean hinge loss of the scores `X @ W`, plus `reg * sum(W * W)`, and its gradient."""
+    return _loss_and_gradient(hinge_loss, W, X, y, reg)
+
+
+def softmax_loss(W: Any, X: Any, y: Any, reg: float) -> tuple[Array, Array]:
+    """As `svm_loss`, with cross-entropy in place of the hinge."""
+    return _loss_and_gradient(cross_entropy, W, X, y, reg)
+
+
+def _loss_and_gradient(loss: Loss, W: Any, X: Any, y: Any, reg: Any) -> tuple[Array, Array]:
+    weights = inputs.matrix(W, "W")
+    rows = inputs.matrix(X, "X", columns=len(weights))
+    y, strength = inputs.labels(y, len(rows), weights.shape[1]), inputs.rate(reg, "reg")
+    if any(isinstance(item, Tensor) for item in (W, X, reg)):  # keep their gradients flowing
+        W, X = (W if isinstance(W, Tensor) else weights), (X if isinstance(X, Tensor) else rows)
+        strength = reg
+    else:
+        W, X = weights, wrap(rows)  # the graph ends with this call, so it needs no copy of X
+
+    def objective(W: Tensor) -> Tensor:
+        return loss(X @ W, y) + strength * np.sum(W * W)
+
+    return value_and_grad(objective)(W)
+
+
+class LinearClassifier:
+    """Predicts the class with the highest score in `X @ W`. A subclass chooses the `loss`.
+
+    There is no separate bias: for one, append a column of ones to X.
+    """
+
+    loss: ClassVar[Loss]
+
+    def __init__(self, seed: int | np.random.Generator | None = None) -> None:
+        self.W: Any = None  # (features, classes), once trained
+        # A stream of its own, for the first weights and the batches, is saved with the model.
+        self._random = np.random.default_rng(np.random.default_rng(seed).integers(2**63))
+
+    def train(
+        self,
+        X: Any,
+        y: Any,
+        learning_rate: float = 1e-3,
+        reg: float = 1e-5,
+        num_iters: int = 100,
+        batch_size: int = 200,
+        verbose: bool = False,
+    ) -> list[float]:
+        """Take `num_iters` steps from the present weights, and return the loss before each.
+
+        If this raises, the model is as it was.
+        """
+        cell = inputs.rate(learning_rate, "learning_rate"), inputs.rate(reg, "reg")
+        X = self._checked(X)
+        models, run = self._train_copies(X, y, [cell], num_iters, batch_size, verbose)
+        if run.failures:
+            raise DivergenceError(run.failures[cell])
+        self.W, self._random = models[cell].W, models[cell]._random
+        return run.histories[cell]
+
+    def _train_copies(
+        self, X: np.ndarray, y: Any, cells: Sequence[Cell], steps: int, size: int, verbose: bool
+    ) -> tuple[dict[Cell, Self], descent.Descent]:
+        """What this model would become in each cell. It stays as it is."""
+        steps, size = inputs.count(steps, "num_iters", 0), inputs.count(size, "batch_size", 1)
+        random = copy.deepcopy(self._random)
+        if self.W is None:
+            y = inputs.labels(y, len(X))
+            start = INITIAL_SCALE * random.standard_normal((X.shape[1], y.max() + 1))
+        else:
+            start = self._weights()
+            y = inputs.labels(y, len(X), classes=start.shape[1])
+        start = start.astype(inputs.working_dtype(X))
+        batches = descent.draw_batches(X, y, size, random)
+        run = descent.descend(type(self).loss, start, cells, batches, steps, verbose)
+
+        models = {cell: copy.copy(self) for cell in run.weights}
+        for cell, model in models.items():
+            model.W, model._random = run.weights[cell], copy.deepcopy(random)
+        return models, run
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class of each row of X."""
+        if self.W is None:
+            raise RuntimeError(
+                f"This {type(self).__name__} is not trained yet. Call train(X, y) before predict."
+            )
+        return descent.predict([self._weights()], self._checked(X))[0]
+
+    def _weights(self) -> np.ndarray:
+        return inputs.matrix(self.W, "W")  # users may set it themselves
+
+    def _checked(self, X: Any) -> np.ndarray:
+        return inputs.matrix(X, columns=None if self.W is None else len(self._weights()))
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of all that is needed to predict, or to go on training as if never stopped."""
+        return {
+            "classifier": type(self).__name__,
+            "W": None if self.W is None else self._weights().copy(),
+            "random": json.dumps(self._random.bit_generator.state),  # it holds 128-bit integers
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Take on a saved state. If it does not fit, raise and leave the model as it was."""
+        expected, name = self.state_dict(), type(self).__name__
+        if not isinstance(state, Mapping) or state.keys() != expected.keys():
+            found = list(state)[:10] if isinstance(state, Mapping) else type(state).__name__
+            raise ValueError(
+                f"The state of a {name} has the keys {list(expected)}, but got {found}. Pass what "
+                "its state_dict() returned."
+            )
+        if state["classifier"] != name:
+            raise ValueError(
+                f"This state is of a {state['classifier']!r}, not of a {name}. Load it into that "
+                "kind of classifier."
+            )
+        W = None if state["W"] is None else inputs.matrix(state["W"], "The saved W").copy()
+        if self.W is not None and (W is None or W.shape != expected["W"].shape):
+            raise ValueError(
+                f"This {name} has weights of shape {expected['W'].shape}, but the state has "
+                f"{'none' if W is None else W.shape}. Load it into a new {name}()."
+            )
+        random = np.random.default_rng()
+        try:
+            random.bit_generator.state = json.loads(state["random"])
+        except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+            raise ValueError(f"The saved random stream is damaged: {error}") from error
+        self.W, self._random = W, random
+
+    def __repr__(self) -> str:
+        size = (
+            "untrained" if self.W is None else "{} features, {} classes".format(*np.shape(self.W))
+        )
+        return f"<{type(self).__name__}: {size}>"
+
+
+class LinearSVM(LinearClassifier):
+    """A linear classifier trained on the multiclass hinge loss."""
+
+    loss = staticmethod(hinge_loss)
+
+
+class SoftmaxClassifier(LinearClassifier):
+    """A linear classifier trained on cross-entropy: multinomial logistic regression."""
+
+    loss = staticmethod(cross_entropy)

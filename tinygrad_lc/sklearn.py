@@ -1,0 +1,123 @@
+"""The linear classifiers as scikit-learn estimators.
+
+They train exactly as `tg.linear` does, and add what a table of raw measurements needs: any kind
+of label, standardised columns, an intercept and a learning rate that suits them.
+"""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from tinygrad_lc import linear, ops
+from tinygrad_lc._extras import needs_extra
+from tinygrad_lc.linear import inputs
+
+with needs_extra("sklearn", "tg.sklearn"):
+    from sklearn.base import BaseEstimator, ClassifierMixin
+    from sklearn.preprocessing import StandardScaler
+    from sklearn.utils import check_random_state
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_is_fitted, validate_data
+
+__all__ = ["SVMClassifier", "SoftmaxClassifier"]
+
+FLOATS = [np.float64, np.float32]
+# Each part of a run takes smaller steps than the last, so that the weights settle.
+RATE_SCHEDULE = (1, 1, 1, 0.3, 0.1, 0.03, 0.01)
+
+
+class _Estimator(ClassifierMixin, BaseEstimator):
+    _classifier: ClassVar[type[linear.LinearClassifier]]
+
+    def __init__(
+        self,
+        learning_rate: float | str = "auto",
+        reg: float = 1e-3,
+        num_iters: int = 700,
+        batch_size: int = 200,
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.learning_rate = learning_rate
+        self.reg = reg
+        self.num_iters = num_iters
+        self.batch_size = batch_size
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Train from fresh weights. If this raises, an earlier fit is still in place."""
+        before = dict(vars(self))
+        try:
+            self._fit(X, y)
+        except BaseException:
+            self.__dict__ = before  # validate_data has already noted the new columns
+            raise
+        return self
+
+    def _fit(self, X: Any, y: Any) -> None:
+        X, y = validate_data(self, X, y, dtype=FLOATS)
+        check_classification_targets(y)
+        self.classes_, labels = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError(f"y has only one class, {y[0]}. A classifier needs at least two.")
+        scaler = StandardScaler().fit(X)
+        rows = np.ones((len(X), X.shape[1] + 1), X.dtype)
+        rows[:, :-1] = scaler.transform(X)
+
+        W = self._train(rows, labels).astype(np.float64)
+        if len(self.classes_) == 2:  # scikit-learn keeps one score, for the second class
+            W = W[:, 1:] - W[:, :1]
+        self.coef_ = W[:-1].T / scaler.scale_
+        self.intercept_ = W[-1] - self.coef_ @ scaler.mean_
+
+    def _train(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        reg = inputs.rate(self.reg, "reg")
+        self.n_iter_ = inputs.count(self.num_iters, "num_iters", 1)
+        # Standardised columns take a rate of 1, unless the penalty would then overshoot.
+        rate = 1 / (1 + 4 * reg) if self.learning_rate == "auto" else self.learning_rate
+        rate = inputs.rate(rate, "learning_rate, unless it is 'auto',")
+
+        model = self._classifier(seed=check_random_state(self.random_state).randint(2**31 - 1))
+        self.loss_curve_: list[float] = []
+        parts = np.array_split(range(self.n_iter_), len(RATE_SCHEDULE))
+        for share, steps in zip(RATE_SCHEDULE, parts, strict=True):
+            self.loss_curve_ += model.train(
+                rows, labels, rate * share, reg, len(steps), self.batch_size, self.verbose
+            )
+        return model.W
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Each class's score. With two classes, one score that is positive for the second."""
+        check_is_fitted(self)
+        scores = validate_data(self, X, dtype=FLOATS, reset=False) @ self.coef_.T + self.intercept_
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def _scores(self, X: Any) -> np.ndarray:
+        scores = self.decision_function(X)
+        return scores if scores.ndim == 2 else np.column_stack([np.zeros_like(scores), scores])
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The label of each row of X."""
+        best = self._scores(X).argmax(axis=1)
+        return self.classes_[best]
+
+
+class SVMClassifier(_Estimator):
+    """`tg.linear.LinearSVM` as an estimator. docs/sklearn.md describes the parameters."""
+
+    _classifier = linear.LinearSVM
+
+
+class SoftmaxClassifier(_Estimator):
+    """`tg.linear.SoftmaxClassifier` as an estimator. docs/sklearn.md describes the parameters."""
+
+    _classifier = linear.SoftmaxClassifier
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The log-probability of each class, in the order of `classes_`."""
+        return ops.log_softmax(self._scores(X))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each class, in the order of `classes_`."""
+        return np.exp(self.predict_log_proba(X))
