@@ -18,3 +18,5 @@ from tinygrad_lc.nn.module import Module
 from tinygrad_lc.nn.normalization import BatchNorm1d, BatchNorm2d, LayerNorm
 from tinygrad_lc.nn.parameter import Parameter
 from tinygrad_lc.nn.sequential import Sequential
+from tinygrad_lc.nn.convolution import AvgPool2d, Conv2d, MaxPool2d
+from tinygrad_lc.nn.recurrent import LSTM, RNN

@@ -8,6 +8,7 @@ import numpy as np
 from tinygrad_lc import ops
 from tinygrad_lc._checks import number
 from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.engine.op import op
 from tinygrad_lc.nn.inputs import floats
 from tinygrad_lc.nn.module import Module
 
@@ -41,6 +42,18 @@ class ELU(Module):
         return np.where(positive, x, self.alpha * np.expm1(np.where(positive, 0, x)))
 
 
+@op(elementwise=True)
+def normal_cdf(x: Array) -> Array:
+    """NumPy has no erf, so this takes the standard library's, one entry at a time."""
+    halves = map(math.erfc, (x * -math.sqrt(0.5)).ravel().tolist())
+    return 0.5 * np.fromiter(halves, x.dtype, x.size).reshape(x.shape)
+
+
+@normal_cdf.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+
+
 class GELU(Module):
     """`x` times the normal distribution function of `x`, or its usual approximation by tanh."""
 
@@ -55,7 +68,7 @@ class GELU(Module):
         x = floats(x)
         if self.approximate == "tanh":
             return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
-        return 0.5 * x * (1 + ops.erf(x * math.sqrt(0.5)))
+        return x * normal_cdf(x)
 
 
 class SiLU(Module):

@@ -8,6 +8,7 @@ from tinygrad_lc.ops.decompositions import *
 from tinygrad_lc.ops.diagonals import *
 from tinygrad_lc.ops.differences import *
 from tinygrad_lc.ops.exponentials import *
+from tinygrad_lc.ops.images import *
 from tinygrad_lc.ops.indexing import *
 from tinygrad_lc.ops.inverses import *
 from tinygrad_lc.ops.joining import *
