@@ -31,7 +31,9 @@ def minibatches(
     if drop_last and len(batches[-1]) < batch_size:
         batches.pop()
         if not batches:
-            raise ValueError(f"With drop_last, {len(arrays[0])} rows fill no batch of {batch_size}.")
+            raise ValueError(
+                f"With drop_last, {len(arrays[0])} rows fill no batch of {batch_size}."
+            )
     if len(arrays) == 1:
         return (arrays[0][rows] for rows in batches)
     return (tuple(array[rows] for array in arrays) for rows in batches)
@@ -69,7 +71,9 @@ def fit(
     """
     if not isinstance(model, Module):
         raise TypeError(f"fit trains a tg.nn.Module, not {type(model).__name__}.")
-    if validation is not None and not (isinstance(validation, tuple | list) and len(validation) == 2):
+    if validation is not None and not (
+        isinstance(validation, tuple | list) and len(validation) == 2
+    ):
         raise TypeError("validation must be a pair, (X_val, y_val).")
     optimizer = Adam(model.parameters()) if optimizer is None else optimizer
     if not isinstance(optimizer, Optimizer):
@@ -136,7 +140,9 @@ def _train_step(
 def _output(model: Module, x: Array) -> Array:
     output = model(x)
     if not isinstance(output, Tensor | np.ndarray) or output.shape[:1] != x.shape[:1]:
-        found = f"shape {output.shape}" if hasattr(output, "shape") else f"a {type(output).__name__}"
+        found = (
+            f"shape {output.shape}" if hasattr(output, "shape") else f"a {type(output).__name__}"
+        )
         raise ValueError(
             f"The model must return one array with a row for each of {len(x)} samples, but it "
             f"returned {found}. Wrap it in a Module that picks out that array."
@@ -166,11 +172,15 @@ def _checked_data(
     for name, array in (("X", X), ("y", y)):
         if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
             row = np.unravel_index(finite.argmin(), finite.shape)[0]
-            raise ValueError(f"Row {row} of {name}{suffix} holds NaN or inf. Fill it in or drop it.")
+            raise ValueError(
+                f"Row {row} of {name}{suffix} holds NaN or inf. Fill it in or drop it."
+            )
     scores = predict(model, X[:2])
     one_label_a_row = scores.ndim == 2 and y.size == len(y)
     takes_labels = loss in (losses.cross_entropy, losses.hinge_loss)
-    classifies = one_label_a_row and (takes_labels or (y.dtype.kind in "iu" and scores.shape[1] > 1))
+    classifies = one_label_a_row and (
+        takes_labels or (y.dtype.kind in "iu" and scores.shape[1] > 1)
+    )
     if classifies and takes_labels:
         check_labels(y, len(y), scores.shape[1])
     if classifies and scores.shape[1] == 1:
@@ -203,7 +213,9 @@ def _dtype_of(model: Module) -> np.dtype | None:
 
 def _cast(batch: Array, dtype: np.dtype | None) -> Array:
     """NumPy's data is float64 by habit, which would halve the speed of a float32 model."""
-    return batch.astype(dtype, copy=False) if dtype is not None and batch.dtype.kind == "f" else batch
+    return (
+        batch.astype(dtype, copy=False) if dtype is not None and batch.dtype.kind == "f" else batch
+    )
 
 
 @contextmanager

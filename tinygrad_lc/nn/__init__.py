@@ -13,10 +13,10 @@ from tinygrad_lc.nn.activations import (
     Softplus,
     Tanh,
 )
+from tinygrad_lc.nn.convolution import AvgPool2d, Conv2d, MaxPool2d
 from tinygrad_lc.nn.layers import Dropout, Embedding, Flatten, Identity, Linear
 from tinygrad_lc.nn.module import Module
 from tinygrad_lc.nn.normalization import BatchNorm1d, BatchNorm2d, LayerNorm
 from tinygrad_lc.nn.parameter import Parameter
-from tinygrad_lc.nn.sequential import Sequential
-from tinygrad_lc.nn.convolution import AvgPool2d, Conv2d, MaxPool2d
 from tinygrad_lc.nn.recurrent import LSTM, RNN
+from tinygrad_lc.nn.sequential import Sequential
