@@ -99,7 +99,7 @@ def assert_same(got, expected, dtype=np.float64, when=""):
     assert isinstance(got, tuple | list) == isinstance(expected, tuple | list)
     assert getattr(got, "_fields", None) == getattr(expected, "_fields", None)
     for ours, theirs in zip(leaves(got), leaves(expected), strict=True):
-        if not hasattr(theirs, "shape") and not isinstance(ours, tg.Tensor):
+        if not isinstance(theirs, np.ndarray | np.generic) and not isinstance(ours, tg.Tensor):
             assert ours == theirs
             continue
         ours = ours.numpy() if isinstance(ours, tg.Tensor) else np.asarray(ours)

@@ -9,6 +9,11 @@ from tinygrad_lc.testing import axes, shapes
 seeds = st.integers(0, 2**16)
 
 
+def one_of(*values):
+    """One positional argument out of these, even if it is a tuple."""
+    return st.sampled_from([(value,) for value in values])
+
+
 @st.composite
 def scattered(draw, shape=None, low=-3.0, high=3.0):
     """Arrays in general position: no zeros, ties or whole numbers, and so no kinks or steps."""

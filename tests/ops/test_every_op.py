@@ -55,7 +55,8 @@ def test_every_op_and_function_has_a_case():
     registered.pop(None, None)
     covered |= {ours for function, ours in registered.items() if function in covered}
     public = [value for name, value in vars(tg.ops).items() if callable(value) and name[0] != "_"]
-    assert not sorted(name_of(f) for f in {*registered, *public} - covered)
+    missing = sorted(name_of(f) for f in {*registered, *public} - covered)
+    assert not missing, f"Add cases to tests/ops/cases/ for {missing}."
 
 
 def found(key):

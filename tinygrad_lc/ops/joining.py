@@ -8,8 +8,8 @@ import numpy as np
 from tinygrad_lc.engine.dispatch import implements
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import op
+from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.indexing import along, stored_as
-from tinygrad_lc.ops.shaping import as_array
 
 __all__ = ["concatenate", "stack"]
 

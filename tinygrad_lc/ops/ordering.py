@@ -104,10 +104,10 @@ def _quantile(numpys: Callable[..., Any], whole: int, skip_nan: bool) -> Callabl
         a = as_array(a)
         # On one entry, NumPy checks q and the method, and shows the dtype of its answer.
         dtype = numpys(np.zeros(1, a.dtype), values_of(q), method=method).dtype
-        q = as_array(q, np.float64)
+        q = floating(as_array(q))
         rows, counts = _sorted_rows(floating(a), axis, skip_nan)
         if method == "linear":
-            places = q.ravel() / whole * (counts - 1)
+            places = q.ravel() / whole * (counts - 1).astype(q.dtype)
         else:
             places = _places(numpys, q.ravel(), counts, method)
         result = np.moveaxis(_interpolate(rows, places, counts), -1, 0)

@@ -7,9 +7,10 @@ import numpy as np
 
 from tinygrad_lc.engine.dispatch import UnsupportedError, implements
 from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.indexing import along, scatter, stored_as
 from tinygrad_lc.ops.joining import concatenate
-from tinygrad_lc.ops.shaping import as_array, broadcast_to
+from tinygrad_lc.ops.shaping import broadcast_to
 
 __all__: list[str] = []
 

@@ -9,9 +9,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tinygrad_lc.engine.dispatch import implements
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import op
+from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.indexing import along, getitem, scatter, stored_as
 from tinygrad_lc.ops.joining import concatenate
-from tinygrad_lc.ops.shaping import as_array, blank, broadcast_to
+from tinygrad_lc.ops.shaping import blank, broadcast_to
 from tinygrad_lc.ops.taking import with_axis
 
 __all__ = ["roll", "windows"]

@@ -8,16 +8,10 @@ import numpy as np
 from tinygrad_lc.engine.dispatch import UnsupportedError, implements
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import op
-from tinygrad_lc.engine.operands import operand
 from tinygrad_lc.engine.tensor import LostGradientError, Tensor
+from tinygrad_lc.ops.dtypes import as_array
 
 __all__ = ["broadcast_to", "cast", "copy", "reshape", "transpose"]
-
-
-def as_array(data: Any) -> Array:
-    """A tensor or an array, whatever was given: unlike `operand`, also for a Python number."""
-    data = operand(data)
-    return data if hasattr(data, "shape") else np.asarray(data)
 
 
 def blank(shape: Any) -> np.ndarray:

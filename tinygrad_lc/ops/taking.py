@@ -9,9 +9,9 @@ from tinygrad_lc.engine.dispatch import implements
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.operands import operand
 from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.indexing import along, getitem, index_part, stored_as
 from tinygrad_lc.ops.joining import stack
-from tinygrad_lc.ops.shaping import as_array
 
 __all__: list[str] = []
 

@@ -17,7 +17,7 @@ ARGUMENTS = {
     **dict.fromkeys(OF_TWO, (X, Y)),
     np.argpartition: (X, 1),
     np.searchsorted: (Y, X),
-    np.lexsort: ([Y, -Y],),
+    np.lexsort: ((Y, -Y),),
     np.can_cast: (X, np.float32),
 }
 ON_BITS = [np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert]
