@@ -1,7 +1,7 @@
 """A small autograd framework on NumPy: `import tinygrad_lc as tg`."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tinygrad_lc import losses, ops
 from tinygrad_lc.engine.dispatch import UnsupportedError

@@ -28,8 +28,9 @@ def test_three_ways_agree(run):
 
 
 def test_the_whole_post_on_a_small_easy_data_set(run, tmp_path):
+    # The penalty needs some 600 steps to wear away the random first weights.
     printed = run(
-        "cifar10_svm.py", write_cifar(tmp_path, rows=20), "--out", tmp_path, "--iters", 200
+        "cifar10_svm.py", write_cifar(tmp_path, rows=20), "--out", tmp_path, "--iters", 600
     )
     diverged = [line.split()[0] for line in printed.splitlines() if "diverged" in line]
     assert diverged == ["5e-05", "5e-05"]

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from tinygrad_lc import randomness
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor, wrap
 from tinygrad_lc.engine.transforms import value_and_grad
@@ -54,7 +55,8 @@ class LinearClassifier:
     def __init__(self, seed: int | np.random.Generator | None = None) -> None:
         self.W: Any = None  # (features, classes), once trained
         # A stream of its own, for the first weights and the batches, is saved with the model.
-        self._random = np.random.default_rng(np.random.default_rng(seed).integers(2**63))
+        source = randomness.initialisation if seed is None else np.random.default_rng(seed)
+        self._random = np.random.default_rng(source.integers(2**63))
 
     def train(
         self,
