@@ -1,0 +1,186 @@
+"""Compare every layer, optimiser and schedule with PyTorch: `python benchmarks/agree_with_torch.py`.
+
+Needs `pip install torch`. Both sides get the same float64 weights and inputs. Each line shows the
+largest difference, relative to the largest entry, and the script fails if one is over TOLERANCE.
+"""
+
+import sys
+
+import numpy as np
+import torch
+
+import tinygrad_lc as tg
+
+TOLERANCE = 1e-10
+STEPS = 20
+rng = np.random.default_rng(0)
+
+
+def call(name, *args, **settings):
+    return name, args, settings
+
+
+IMAGES, ROWS, SEQUENCES = (3, 4, 9, 8), (5, 6), (4, 3, 6)
+ACTIVATIONS = ["ReLU", "LeakyReLU", "ELU", "GELU", "SiLU", "Sigmoid", "Tanh", "Softplus"]
+LAYERS = [
+    *[(call(name), ROWS) for name in [*ACTIVATIONS, "Identity"]],
+    (call("LeakyReLU", 0.3), ROWS),
+    (call("ELU", 0.5), ROWS),
+    (call("GELU", "tanh"), ROWS),
+    (call("Softplus", 2.0), ROWS),
+    (call("Softmax", 0), ROWS),
+    (call("LogSoftmax", -1), SEQUENCES),
+    *[(call("Linear", 6, 4), shape) for shape in [(6,), ROWS, SEQUENCES]],
+    (call("Linear", 6, 6, bias=False), ROWS),
+    (call("Flatten"), IMAGES),
+    (call("Flatten", 0, 2), IMAGES),
+    (call("Dropout", 0.0), ROWS),  # other rates depend on the random stream
+    (call("Dropout", 1.0), ROWS),
+    (call("Embedding", 7, 3), ROWS),
+    (call("Embedding", 7, 3, padding_idx=-2), ROWS),
+    (call("BatchNorm1d", 6), ROWS),
+    (call("BatchNorm1d", 3, eps=0.1, momentum=None), SEQUENCES),
+    (call("BatchNorm1d", 6, affine=False), ROWS),
+    (call("BatchNorm2d", 4, momentum=0.3), IMAGES),
+    (call("BatchNorm2d", 4, track_running_stats=False), IMAGES),
+    (call("LayerNorm", 6), SEQUENCES),
+    (call("LayerNorm", (9, 8), bias=False), IMAGES),
+    (call("LayerNorm", 6, elementwise_affine=False), ROWS),
+    (call("Conv2d", 4, 5, 3), IMAGES),
+    (call("Conv2d", 4, 5, 1, bias=False), IMAGES[1:]),
+    (call("Conv2d", 4, 5, (2, 3), stride=(2, 1), padding=(1, 2), dilation=(1, 2)), IMAGES),
+    (call("Conv2d", 4, 5, 2, stride=3), IMAGES),
+    (call("Conv2d", 4, 6, (3, 5), padding="same", groups=2), IMAGES),
+    (call("Conv2d", 4, 4, 3, padding="valid", groups=4), IMAGES),
+    (call("Conv2d", 8, 16, 3, padding=1), (40, 8, 20, 20)),
+    *[
+        (call("Conv2d", 4, 5, (3, 4), padding="same", padding_mode=mode), IMAGES)
+        for mode in ["reflect", "replicate", "circular"]
+    ],
+    (call("MaxPool2d", 2), IMAGES),
+    (call("MaxPool2d", (3, 2), stride=(2, 1), padding=1), IMAGES),
+    (call("MaxPool2d", 2, dilation=2), IMAGES[1:]),
+    (call("AvgPool2d", 2), IMAGES),
+    (call("AvgPool2d", 3, stride=2, padding=1), IMAGES),
+    (call("AvgPool2d", 3, stride=2, padding=1, count_include_pad=False), IMAGES[1:]),
+    (call("RNN", 6, 5, nonlinearity="relu", bias=False), SEQUENCES),
+    *[(call(name, 6, 5), shape) for name in ["RNN", "LSTM"] for shape in [ROWS, SEQUENCES]],
+    *[
+        (call(name, 6, 5, num_layers=2, batch_first=True, bidirectional=True), SEQUENCES)
+        for name in ["RNN", "LSTM"]
+    ],
+]
+OPTIMIZERS = [
+    call("SGD", lr=0.1),
+    call("SGD", lr=0.1, momentum=0.9, weight_decay=0.01),
+    call("SGD", lr=0.1, momentum=0.9, dampening=0.3),
+    call("SGD", lr=0.1, momentum=0.9, nesterov=True, weight_decay=0.01),
+    call("RMSprop"),
+    call("RMSprop", alpha=0.9, eps=1e-3, weight_decay=0.01, momentum=0.5, centered=True),
+    call("Adam"),
+    call("Adam", lr=0.05, betas=(0.8, 0.7), eps=1e-3, weight_decay=0.1, amsgrad=True),
+    call("AdamW"),
+    call("AdamW", lr=0.05, weight_decay=0.3),
+]
+SCHEDULES = [
+    call("StepLR", 3, gamma=0.5),
+    call("ExponentialLR", 0.9),
+    call("MultiStepLR", [2, 7, 7]),
+    call("CosineAnnealingLR", 8, eta_min=0.01),
+    call("LambdaLR", lambda epoch: min(1, (epoch + 1) / 5)),
+]
+CLIPS = [
+    call("clip_grad_norm_", 0.1),
+    call("clip_grad_norm_", 0.1, norm_type=np.inf),
+    call("clip_grad_value_", 0.05),
+]
+
+
+def build(namespace, spec, *first):
+    name, args, settings = spec
+    return getattr(namespace, name)(*first, *args, **settings)
+
+
+def tracked(library, array):
+    return library.tensor(array, requires_grad=True)
+
+
+def flat(results):
+    return [leaf for r in results for leaf in flat(r)] if type(results) is tuple else [results]
+
+
+def run_layer(library, spec, x, weights):
+    """The outputs, gradients and state of two passes in training mode and one in evaluation."""
+    layer = build(library.nn, spec).to(np.float64 if library is tg else torch.float64)
+
+    def laid_out(name, array):  # our Linear.weight is the transpose of PyTorch's
+        return array.T if library is torch and (spec[0], name) == ("Linear", "weight") else array
+
+    layer.load_state_dict(
+        {name: library.tensor(laid_out(name, w)) for name, w in weights.items()}, strict=False
+    )
+    found, upstreams = [], np.random.default_rng(1)
+    for scale, training in [(1, True), (2, True), (3, False)]:
+        given = library.tensor(x) if x.dtype.kind == "i" else tracked(library, scale * x)
+        layer.train(training).zero_grad()
+        outputs = flat(layer(given))
+        sum(
+            (out * library.tensor(upstreams.standard_normal(out.shape))).sum() for out in outputs
+        ).backward()
+        found += [out.detach() for out in outputs]
+        found += [given.grad] if given.requires_grad else []
+        found += [laid_out(name, p.grad) for name, p in layer.named_parameters()]
+    return found + [laid_out(name, value) for name, value in layer.state_dict().items()]
+
+
+def run_training(library, start, optimizer, schedule=None, clip=None):
+    """The parameters after each step. One has its own rate, and sits out every third step."""
+    X, W, b = (tracked(library, array) for array in start)
+    optimizer = build(library.optim, optimizer, [{"params": [X, W]}, {"params": [b], "lr": 0.02}])
+    schedule = schedule and build(library.optim.lr_scheduler, schedule, optimizer)
+    found = []
+    for step in range(STEPS):
+        optimizer.zero_grad()
+        ((X @ W + (b if step % 3 else 1)) ** 2).mean().backward()
+        if clip:
+            build(library.nn.utils, clip, [X, W, b])
+        optimizer.step()
+        if schedule:
+            schedule.step()
+        found += [parameter.detach().numpy().copy() for parameter in (X, W, b)]
+    return found
+
+
+def difference(run, *args):
+    errors = []
+    for ours, theirs in zip(run(tg, *args), run(torch, *args), strict=True):
+        ours, theirs = np.asarray(ours), theirs.numpy() if torch.is_tensor(theirs) else theirs
+        if ours.shape != theirs.shape:
+            return np.inf
+        errors.append(np.abs(ours - theirs).max() / (np.abs(theirs).max() or 1))
+    return np.max(errors)
+
+
+def comparisons():
+    for spec, shape in LAYERS:
+        x = rng.integers(0, 7, shape) if spec[0] == "Embedding" else rng.standard_normal(shape)
+        parameters = build(tg.nn, spec).named_parameters()
+        weights = {name: 0.5 * rng.standard_normal(p.shape) for name, p in parameters}
+        yield spec, difference(run_layer, spec, x, weights)
+    start = [rng.standard_normal(shape) for shape in [(5, 4), (4, 3), (3,)]]
+    for spec in OPTIMIZERS:
+        yield spec, difference(run_training, start, spec)
+    for spec in SCHEDULES:
+        yield spec, difference(run_training, start, OPTIMIZERS[0], spec)
+    for spec in CLIPS:
+        yield spec, difference(run_training, start, OPTIMIZERS[0], None, spec)
+
+
+if __name__ == "__main__":
+    errors = []
+    for (name, args, settings), error in comparisons():
+        shown = [*map(repr, args), *(f"{key}={value!r}" for key, value in settings.items())]
+        print(f"{error:8.1e}  {name}({', '.join(shown)})")
+        errors.append(error)
+    print(f"{len(errors)} comparisons; the largest difference is {np.max(errors):.1e}.")
+    sys.exit(0 if np.max(errors) <= TOLERANCE else 1)
