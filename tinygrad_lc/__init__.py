@@ -25,6 +25,7 @@ _LAZY_NAMES = {
     "compile": "compiler",
     "fit": "training",
     "minibatches": "training",
+    "predict": "training",
     "seed": "randomness",
     "load": "storage",
     "save": "storage",

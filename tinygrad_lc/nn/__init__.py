@@ -1,5 +1,6 @@
 """Layers, with PyTorch's names and arguments. Each is a few ops, and a stage in the stepper."""
 
+from tinygrad_lc._memory import keep_freed_memory
 from tinygrad_lc.nn import utils
 from tinygrad_lc.nn.activations import (
     ELU,
@@ -20,3 +21,24 @@ from tinygrad_lc.nn.normalization import BatchNorm1d, BatchNorm2d, LayerNorm
 from tinygrad_lc.nn.parameter import Parameter
 from tinygrad_lc.nn.recurrent import LSTM, RNN
 from tinygrad_lc.nn.sequential import Sequential
+
+keep_freed_memory()
+
+# PyTorch's names for things that need no layer here.
+_INSTEAD = {
+    "BCELoss": "tg.losses.binary_cross_entropy",
+    "BCEWithLogitsLoss": "tg.losses.binary_cross_entropy_with_logits",
+    "CrossEntropyLoss": "tg.losses.cross_entropy",
+    "MSELoss": "tg.losses.mean_squared_error",
+    "ModuleDict": "a plain dict",
+    "ModuleList": "a plain list",
+    "ParameterDict": "a plain dict",
+    "ParameterList": "a plain list",
+    "functional": "NumPy's functions, tg.ops and tg.losses",
+    "init": "`layer.weight = tg.nn.Parameter(values)`",
+}
+
+
+def __getattr__(name: str) -> object:
+    hint = f" Use {_INSTEAD[name]}." if name in _INSTEAD else ""
+    raise AttributeError(f"tg.nn has no {name!r}.{hint}")

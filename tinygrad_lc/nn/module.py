@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tinygrad_lc._checks import check_keys, saved_array
-from tinygrad_lc.engine.graph import stage
+from tinygrad_lc.engine.graph import current_stage, stage
 from tinygrad_lc.engine.tensor import Tensor, real_array
 from tinygrad_lc.nn.parameter import float_dtype, is_parameter, overwrite
 
@@ -36,8 +36,12 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} needs a method forward(self, x).")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        with stage(type(self).__name__):
+        # `with stage(name):`, written out because it runs for every layer of every step.
+        before = current_stage.set(stage(type(self).__name__, current_stage.get()))
+        try:
             return self.forward(*args, **kwargs)
+        finally:
+            current_stage.reset(before)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._buffers and value is not None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import op
+from tinygrad_lc.ops.selection import zero_where
 
 __all__ = ["fold", "unfold", "window_max"]
 
@@ -81,9 +82,10 @@ def window_max(windows: Array) -> Array:
 
 @window_max.backward("windows")
 def _(g: Array, out: Array, windows: Array) -> Array:
-    won = windows == out[:, None]
-    winners = won.sum(axis=1, dtype=np.min_scalar_type(windows.shape[1]))
-    return won * (g / winners)[:, None]
+    lost = windows < out[:, None]
+    pixels = windows.shape[1]
+    winners = pixels - lost.sum(axis=1, dtype=np.min_scalar_type(pixels))
+    return zero_where(lost, (g / winners)[:, None])
 
 
 def window_counts(

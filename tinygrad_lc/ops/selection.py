@@ -23,7 +23,14 @@ def relu(x: Array) -> Array:
 
 @relu.backward("x")
 def _(g: Array, out: Array, x: Array) -> Array:
-    return np.where(x <= 0, 0, g)
+    return zero_where(x <= 0, g)
+
+
+def zero_where(dropped: Array, g: Array) -> Array:
+    """`np.where(dropped, 0, g)`, which is slow on a large mask, as it branches at each entry."""
+    if type(g) is np.ndarray and type(dropped) is np.ndarray and g.size > 256 and g.itemsize <= 8:
+        return (g.view(f"i{g.itemsize}") * ~dropped).view(g.dtype)  # as integers, 0 * inf is 0
+    return np.where(dropped, 0, g)
 
 
 @op(elementwise=True)
