@@ -58,9 +58,11 @@ class Case:
 def check(case, args, kwargs):
     for dtype in (np.float64, np.float32):
         check_value(case, args, kwargs, dtype)
-    expected = case.reference(*map_floats(np.copy, args), **kwargs)
-    if case.derivatives and any(is_float(leaf) and leaf.size for leaf in leaves(expected)):
-        check_derivatives(case, args, kwargs)
+    expected = leaves(case.reference(*map_floats(np.copy, args), **kwargs))
+    # Where NumPy's own result is NaN, as the mean of nothing is, there is no slope to measure.
+    compared = [np.isfinite(leaf) if is_float(leaf) else np.False_ for leaf in expected]
+    if case.derivatives and any(mask.any() for mask in compared):
+        check_derivatives(case, args, kwargs, compared)
 
 
 def check_value(case, args, kwargs, dtype):
@@ -84,11 +86,13 @@ def check_value(case, args, kwargs, dtype):
     assert_same(got, expected, dtype, "after a write to the inputs")
 
 
-def check_derivatives(case, args, kwargs):
+def check_derivatives(case, args, kwargs, compared):
     def float_results(*floats):
         given = iter(floats)
         results = case.call(*map_floats(lambda _: next(given), args), **kwargs)
-        return [result for result in leaves(results) if is_float(result) and result.size]
+        return [
+            leaf[mask] for leaf, mask in zip(leaves(results), compared, strict=True) if mask.any()
+        ]
 
     floats = list(filter(is_float, leaves(args)))
     if any(array.size for array in floats):

@@ -61,7 +61,7 @@ def test_every_op_and_function_has_a_case():
 
 def found(key):
     """The function that a dotted name stands for, if this version of its library has it."""
-    if not isinstance(key, str):
+    if not isinstance(key, str) or "." not in key:
         return key
     module, _, name = key.rpartition(".")
     return getattr(importlib.import_module(module), name, None)

@@ -280,6 +280,8 @@ class Tensor(ArrayMethods):
         try:
             apply, our_args, our_kwargs = resolve(function, args, kwargs)
         except UnsupportedError as unsupported:
+            if isinstance(kwargs.get("out"), Tensor):
+                return IMPLEMENTATIONS["out="].call(function, args, **kwargs)
             return _without_gradient(function, args, kwargs, unsupported)
         return apply(our_args, our_kwargs)
 
@@ -294,7 +296,7 @@ class Tensor(ArrayMethods):
                 "np.zeros_like(t) or after `import tinygrad_lc.numpy as np`."
             )
             if any(isinstance(target, Tensor) for target in kwargs["out"]):
-                raise UnsupportedError(f"{name_of(function)} with out= (assign its result instead)")
+                return IMPLEMENTATIONS["out="].call(function, args, **kwargs)
             return _without_gradient(function, args, kwargs, error)
         return self.__array_function__(function, (), args, kwargs)
 

@@ -1,6 +1,7 @@
 """Reading and assigning by index. Each part of an index is one positional argument."""
 
 import operator
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,7 +12,9 @@ from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import op
 from tinygrad_lc.engine.operands import IMMUTABLE, operand
 from tinygrad_lc.engine.tensor import LostGradientError, Tensor
+from tinygrad_lc.engine.tracing import active_trace
 from tinygrad_lc.engine.walk import Sparse
+from tinygrad_lc.ops.queries import values_of
 
 __all__ = ["getitem", "scatter", "setitem"]
 
@@ -130,4 +133,21 @@ def _read(x: Tensor, index: Any) -> Array:
 def _assigned(x: Tensor, index: Any, value: Any) -> Array:
     value = operand(value)
     check_storable(value, x.dtype)
-    return setitem(x, value, *_parts(index))
+    parts = tuple(_parts(index))
+    if _is_private(x) and not any(map(_needs_recording, (value, *parts))):
+        # Nobody can see this write, and a copy for each row would make filling in data quadratic.
+        x._value[_in_row_order(tuple(map(values_of, parts)))] = values_of(value)
+        return x
+    return setitem(x, value, *parts)
+
+
+def _is_private(x: Tensor) -> bool:
+    """Whether `x` is a constant whose array no graph, view or other tensor refers to."""
+    if x._node or x._view or type(x._value) is not np.ndarray or active_trace.get():
+        return False
+    references = sys.getrefcount(x._value) - 1  # one of them is this call's own
+    return references == 1 and x._value.flags.owndata and x._value.flags.writeable
+
+
+def _needs_recording(argument: Any) -> bool:
+    return isinstance(argument, Tensor) and argument.requires_grad

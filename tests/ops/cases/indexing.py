@@ -94,6 +94,15 @@ TAKING = [
     writing(np.place, cubes, masks, vectors),
     writing(np.copyto, cubes, arrays((4, 1)), where=masks | st.just(True)),
 ]
+WITH_OUT = [
+    Case(
+        np.divide, cubes, scattered(SHAPE), masks, covers=["out="],
+        call=lambda a, b, mask: np.divide(a, b * mask, out=np.ones_like(a), where=mask),
+    ),
+    Case(np.exp, arrays(2), cubes, call=lambda x, buffer: np.exp(x, out=buffer.copy())),
+    Case(np.clip, scattered(3), call=lambda x: np.clip(y := 2 * x, -1, 1, out=y) * y),
+    Case(np.sum, cubes, call=lambda x: np.sum(x, 0, out=np.empty_like(x[0]), where=ROWS[1:] > 0)),
+]  # fmt: skip
 DIAGONALS = [
     Case(np.diagonal, cubes, offsets, one_of(0, 2), -2, covers=[ops.diagonal]),
     Case(np.linalg.diagonal, cubes, offset=offsets),
@@ -120,4 +129,4 @@ CONSTRUCTORS = [
     ),
     Case(np.geomspace, broadcastable(low=0.25), **spacing),
 ]
-CASES = INDEXING + TAKING + DIAGONALS + CONSTRUCTORS
+CASES = INDEXING + TAKING + WITH_OUT + DIAGONALS + CONSTRUCTORS
