@@ -8,18 +8,13 @@ import numpy as np
 
 from tinygrad_lc.engine.graph import Array
 
-MAX_SLICES = 4  # of an array with three or more axes
 
-
-def shown_shape(shape: tuple[int, ...], whole: int = 10, cut: int = 6) -> tuple[int, ...]:
+def shown_shape(shape: tuple[int, ...], whole: int, cut: int) -> tuple[int, ...]:
     """The corner to show. An axis of up to `whole` entries is kept, and a longer one is `cut`."""
     grid = [size if size <= whole else cut for size in shape[-2:]]
-    leading = list(shape[:-2])
-    if math.prod(leading) > min(MAX_SLICES, cut):
-        leading = [1] * len(leading)
-        if math.prod(grid) <= cut * cut > 4:
-            axis = max(axis for axis, size in enumerate(shape[:-2]) if size > 1)
-            leading[axis] = 2
+    leading = shape[:-2]
+    if math.prod(leading) > cut or tuple(grid) != shape[-2:]:
+        leading = tuple(min(size, 1) for size in leading)
     return (*leading, *grid)
 
 
@@ -46,7 +41,9 @@ def statistics(array: np.ndarray) -> str:
             if not finite.size:
                 return ", ".join(oddities)
             low, high = finite.min(), finite.max()
-        facts = {"min": low, "mean": finite.mean(dtype=np.float64), "max": high}
+        mean = finite.mean(dtype=np.float64)
+        is_rounding = abs(mean) < 1e-12 * (float(high) - float(low))
+    facts = {"min": low, "mean": 0 if is_rounding else mean, "max": high}
     words = [f"{label} {float(value) + 0:.3g}" for label, value in facts.items()]
     if nonzero := np.count_nonzero(array != 0):
         share = 1 - nonzero / array.size

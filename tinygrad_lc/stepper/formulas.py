@@ -3,9 +3,16 @@
 import tomllib
 from functools import cache
 from importlib import resources
-from typing import Any
+from typing import Any, NamedTuple
 
 from tinygrad_lc.engine.op import Op
+
+
+class Lesson(NamedTuple):
+    """Templates, in which {x} stands for the user's name for the argument x."""
+
+    formula: str
+    intuition: str
 
 
 def is_built_in(op: Op) -> bool:
@@ -18,6 +25,6 @@ def lessons() -> dict[str, Any]:
     return tomllib.loads(resources.files(__package__).joinpath("formulas.toml").read_text("utf-8"))
 
 
-def lesson_for(op: Op, argument: str) -> tuple[str | None, str | None]:
+def lesson_for(op: Op, argument: str) -> Lesson | None:
     lesson = lessons().get(op.name, {}).get(argument) if is_built_in(op) else None
-    return tuple(lesson) if lesson else (None, None)
+    return Lesson(*lesson) if lesson else None

@@ -158,12 +158,13 @@ def _record(
             copy = Node(node.value, node.op, node.args, node.settings, (), node.call_site)
             copy.stage = node.stage
             steps[node] = Step(len(steps), names.calls[node], variables[node], arguments, [], copy)
+            roles = dict(zip(node.op.arguments, arguments, strict=False), out=variables[node])
         step = steps[node]
         variable, value = step.arguments[position], protected(node.args[position])
         arrival = len(variable.uses)
         variable.uses.append((step.index, len(step.inputs)))
         step.inputs.append(
-            Input(variable, value, position, arrival, node.op, returned, fitted, total)
+            Input(variable, value, position, arrival, node.op, roles, returned, fitted, total)
         )
 
     known_as: list[tuple[Any, Variable]] = list(variables.items())

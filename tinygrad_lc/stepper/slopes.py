@@ -68,6 +68,11 @@ class Slopes:
             raise UnknownSlopes(f"its rule raised {type(error).__name__} when run again") from error
         return seen[0]
 
+    def pull(self, g: np.ndarray) -> np.ndarray:
+        """The input's gradient, if the upstream were `g`. Both are flat."""
+        fitted = self._run_rule(unflat(g, self._node.value)).fitted
+        return flat(dense(fitted, self._leaf.value))
+
     @cached_property
     def local(self) -> np.ndarray | None:
         """For an elementwise op, the slope at each entry of the result."""
@@ -105,8 +110,7 @@ class Slopes:
         out, value = self._node.value, self._leaf.value
         jacobian = np.empty((size_of(out), size_of(value)))
         for row in range(len(jacobian)):
-            g = unflat(one_hot(len(jacobian), row), out)
-            jacobian[row] = flat(dense(self._run_rule(g).fitted, value))
+            jacobian[row] = self.pull(one_hot(len(jacobian), row))
 
         def push(nudge: np.ndarray) -> np.ndarray:
             moved = np.flatnonzero(nudge)
@@ -140,15 +144,21 @@ class Slopes:
         return push
 
 
-def adds_up(terms: np.ndarray, total: float, upstream: Array) -> bool:
-    """Whether upstream times slope gives what the rule gave. It does for a rule linear in g."""
-    if not (np.isfinite(terms).all() and np.isfinite(total)):
-        return bool(np.isfinite(terms.sum()) == np.isfinite(total))
-    first = parts(upstream)[0]
-    precision = np.finfo(first.dtype if first.dtype.kind == "f" else float).eps
-    error, allowed = abs(terms.sum() - total), max(1e-3, 16 * precision) * np.abs(terms).sum()
+def adds_up(terms: np.ndarray, totals: Array, upstream: Array) -> bool:
+    """Whether upstream times slope, summed over the last axis, gives what the rule gave.
+
+    It does for a rule that is linear in g, as every right rule is.
+    """
+    sums = terms.sum(axis=-1)
+    if (sums == totals).all():
+        return True
+    dtype = parts(upstream)[0].dtype
+    rounding = 16 * np.finfo(dtype if dtype.kind == "f" else float).eps
     # A rule such as softmax's subtracts large numbers, and rounds as they do.
-    return bool(error <= allowed or error <= 16 * precision * np.abs(flat(upstream)).max())
+    largest = max(np.abs(part).max(initial=0) for part in parts(upstream))
+    allowed = np.fmax(max(1e-3, rounding) * np.abs(terms).sum(axis=-1), rounding * largest)
+    is_close = np.abs(sums - totals) <= allowed
+    return bool(np.where(np.isfinite(totals), is_close, ~np.isfinite(sums)).all())
 
 
 def reach(step: Step, received: Input, nudge: np.ndarray) -> np.ndarray:

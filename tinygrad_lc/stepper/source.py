@@ -1,10 +1,9 @@
-"""The source text of rules and of the user's lines, trimmed for reading."""
+"""The source text of rules, trimmed for reading."""
 
 from __future__ import annotations
 
 import ast
 import inspect
-import linecache
 import textwrap
 from collections.abc import Callable
 from functools import lru_cache
@@ -70,9 +69,3 @@ def _read(function: Callable[..., Any]) -> Source:
         body = textwrap.dedent("\n".join(lines[first:]))
     header = f"def {definition.name}({ast.unparse(definition.args)}):"
     return Source(f"{header}\n{textwrap.indent(body, '    ')}", body)
-
-
-def line_at(location: str) -> str:
-    """The code at "file:line", or "" if Python kept none."""
-    file, _, number = location.rpartition(":")
-    return linecache.getline(file, int(number)).strip() if number.isdigit() else ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +13,8 @@ from tinygrad_lc.engine.graph import stage as Stage
 from tinygrad_lc.engine.op import Op
 from tinygrad_lc.engine.tensor import read_only
 from tinygrad_lc.engine.walk import Sparse, dense
-from tinygrad_lc.stepper.formulas import lesson_for
+from tinygrad_lc.stepper.formulas import Lesson, lesson_for
+from tinygrad_lc.stepper.names import grouped
 from tinygrad_lc.stepper.source import rule_source
 
 
@@ -56,6 +58,7 @@ class Input:
     position: int
     arrival: int  # how many contributions the variable had received before this one
     _op: Op
+    _roles: Mapping[str, Variable]  # the step's variables, by what the rule calls them
     _returned: Array
     _fitted: Array
     _total: Array
@@ -76,12 +79,27 @@ class Input:
 
     @property
     def formula(self) -> str | None:
-        """The rule in one line of maths. None for a custom op."""
-        return lesson_for(self._op, self.argument)[0]
+        """The rule in one line of maths, with the user's names. None for a custom op."""
+        return self._filled_in(self._lesson.formula) + self._summing if self._lesson else None
 
     @property
     def intuition(self) -> str | None:
-        return lesson_for(self._op, self.argument)[1]
+        return self._filled_in(self._lesson.intuition) if self._lesson else None
+
+    @property
+    def _summing(self) -> str:
+        """What the engine adds to the rule's formula."""
+        if not (axes := self.summed_axes):
+            return ""
+        return f", summed over {'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))}"
+
+    @property
+    def _lesson(self) -> Lesson | None:
+        return lesson_for(self._op, self.argument)
+
+    def _filled_in(self, template: str) -> str:
+        roles = {**self._roles, self.argument: self.variable}
+        return template.format_map({role: grouped(found.name) for role, found in roles.items()})
 
     # Sparse gradients are written out only on request: kept dense, `x[i]` in a loop is quadratic.
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.stepper.excerpts import corner, number, shown_shape, statistics
+from tinygrad_lc.stepper.names import grouped
 from tinygrad_lc.stepper.source import rule_source
 from tinygrad_lc.stepper.steps import Input, Step, parts
 
@@ -81,37 +82,34 @@ def describe_step(trace: Trace, step: Step, fold: bool = True) -> str:
 
 
 def _describe_input(received: Input) -> list[str]:
-    role = "" if received.name == received.argument else f" (as {received.argument})"
-    lines = [f"  -> {received.name}{role}" + (f":  {received.formula}" if received.formula else "")]
+    lines = [f"  -> {received.formula or 'd' + grouped(received.name) + received._summing}"]
     lines += [GAP + " " + line for line in textwrap.wrap(received.intuition or "", WIDTH - 5)]
     body = rule_source(received._op, received.argument).body
+    lines.append(f"{GAP} The rule of {received._op.name} for {received.argument}:")
     lines += [f"{GAP} | {line}" for line in body.expandtabs(4).split("\n")]
+    lines += [f"{GAP} {note}" for note in notes(received)]
 
     blocks = _blocks("input", received.value)
     if received.summed_axes:
-        lines.append(f"{GAP} {broadcast_note(received)}")
         blocks += _blocks("before the sum", received.returned)
     blocks += _blocks("contribution", received.contribution)
-    if note := meeting_note(received):
-        lines.append(f"{GAP} {note}")
     if received.arrival:
         blocks += _blocks("total", received.total)
     return lines + _beside(blocks)
 
 
-def broadcast_note(received: Input) -> str:
-    axes = received.summed_axes
-    where = f"{'axis' if len(axes) == 1 else 'axes'} {', '.join(map(str, axes))}"
-    return f"{received.name} was broadcast along {where}, so its gradient is summed there."
-
-
-def meeting_note(received: Input) -> str | None:
+def notes(received: Input) -> list[str]:
+    """The sums that the engine does for a rule: over broadcast axes, and where paths meet."""
+    found, name = [], printable(received.name)
+    if received.summed_axes:
+        shape = np.shape(received.returned)
+        found.append(f"{name} was broadcast to {shape}, so it collects the gradient of each copy.")
     count, arrival = len(received.variable.uses), received.arrival + 1
-    if count == 1:
-        return None
-    if arrival == 1:
-        return f"{received.name} was used {count:,} times. This is the first path to come back."
-    return f"Paths meet at {received.name}: path {arrival:,} of {count:,} is added to the total."
+    if arrival > 1:
+        found.append(f"Paths meet at {name}: path {arrival:,} of {count:,} is added to the total.")
+    elif count > 1:
+        found.append(f"{name} was used {count:,} times. This is the first path to come back.")
+    return found
 
 
 def gradients(trace: Trace, fold: bool = True) -> str:

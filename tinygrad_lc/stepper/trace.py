@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, overload
 
 from tinygrad_lc.engine.tensor import Tensor
-from tinygrad_lc.stepper import dot, terminal, text, why
+from tinygrad_lc.stepper import dot, page, terminal, text, why
 from tinygrad_lc.stepper.steps import Step, Variable
 from tinygrad_lc.stepper.verdict import Why
 
@@ -71,6 +73,18 @@ class Trace(Sequence[Step]):
     def why(self, which: Any, index: Any = ()) -> Why:
         """Which samples and paths made one entry of a gradient or, if it is 0, what blocked it."""
         return why.why(self, self.variable(which), index)
+
+    def to_html(self, path: str | os.PathLike[str] | None = None) -> str | Path:
+        """Write the pass as one page that works offline. Without a path, return the page."""
+        document = page.document(self)
+        if path is None:
+            return document
+        file = Path(path).expanduser()
+        file.write_text(document, "utf-8")
+        return file
+
+    def _repr_html_(self) -> str:
+        return page.inline(self)
 
     def to_dot(self) -> str:
         """The graph as Graphviz text."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from tinygrad_lc.stepper.excerpts import number
 from tinygrad_lc.stepper.steps import Step
-from tinygrad_lc.stepper.text import counted, joined
+from tinygrad_lc.stepper.text import WIDTH, counted, joined
 
 MAX_LISTED = 8
 MAX_ROUTE = 10  # names on one path
@@ -123,7 +123,12 @@ class Why:
                 names[MAX_ROUTE - 3 : -2] = [f"({len(names) - MAX_ROUTE + 1:,} more)"]
             if path.names[-1] != self.result:
                 names.append("...")
-            table.append(("", path.amount, " -> ".join(names)))
+            route = [names[0]]
+            for name in names[1:]:
+                if len(route[-1]) + len(name) > WIDTH - 18:
+                    route.append(" ")
+                route[-1] += f" -> {name}"
+            table += [("", None if n else path.amount, line) for n, line in enumerate(route)]
             if path.obstacle:
                 table.append(("", None, f"  {path.obstacle}"))
         if rest := self.paths[MAX_LISTED:]:

@@ -1,0 +1,53 @@
+"""The page: the files in assets/ and a trace's numbers, in one document."""
+
+from __future__ import annotations
+
+import html
+import json
+from functools import cache
+from importlib import resources
+from string import Template
+from typing import TYPE_CHECKING
+
+from tinygrad_lc.stepper.page_data import PageData
+from tinygrad_lc.stepper.text import headline
+
+if TYPE_CHECKING:
+    from tinygrad_lc.stepper.trace import Trace
+
+MAX_STEPS = 25_000
+SCRIPTS = ("basics", "heatmap", "graph", "pointing", "quiz", "frames", "player")
+
+
+def document(trace: Trace) -> str:
+    if len(trace) > MAX_STEPS:
+        raise ValueError(_refusal(trace))
+    data = json.dumps(PageData(trace).to_dict(), separators=(",", ":"), allow_nan=False)
+    return Template(_asset("page.html")).substitute(
+        title=html.escape(headline(trace)),
+        style=_asset("page.css"),
+        data=data.replace("<", "\\u003c"),  # so that no name can close the script element
+        script="\n".join(_asset(f"{name}.js") for name in SCRIPTS),
+    )
+
+
+def inline(trace: Trace) -> str:
+    """For a notebook. In a frame of its own, the page shares no style, id or key with others."""
+    if len(trace) > MAX_STEPS:
+        return f"<p>{html.escape(_refusal(trace))}</p>"
+    return (
+        f'<iframe title="{html.escape(headline(trace))}" srcdoc="{html.escape(document(trace))}" '
+        'style="width: 100%; height: 720px; border: 0"></iframe>'
+    )
+
+
+def _refusal(trace: Trace) -> str:
+    return (
+        f"This pass has {len(trace):,} steps, and a page holds at most {MAX_STEPS:,}. Explain a "
+        "shorter run, cut the graph with .detach(), or use print(trace) or trace.interact()."
+    )
+
+
+@cache
+def _asset(name: str) -> str:
+    return (resources.files(__package__) / "assets" / name).read_text("utf-8")

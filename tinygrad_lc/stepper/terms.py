@@ -1,0 +1,107 @@
+"""The arithmetic behind some entries of a contribution: which upstream entries, at what slopes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tinygrad_lc.stepper.formulas import is_built_in
+from tinygrad_lc.stepper.slopes import Slopes, UnknownSlopes, adds_up, flat, one_hot, times
+from tinygrad_lc.stepper.steps import Input, Step, size_of
+
+CALL_COST = 4000  # running a rule at all takes about as long as handling this many entries
+
+
+class Terms(NamedTuple):
+    """A row for each entry asked about, which is the sum of that row of `upstream * slopes`."""
+
+    sources: np.ndarray  # flat indices into the upstream gradient; -1 fills up a short row
+    upstream: np.ndarray
+    slopes: np.ndarray
+
+
+Found = tuple[np.ndarray, np.ndarray]  # sources and slopes
+
+
+def terms_of(step: Step, received: Input, entries: np.ndarray, effort: int) -> Terms:
+    """The terms of as many of the flat `entries` as `effort` allows, counted in array entries."""
+    slopes = Slopes(step._node, received.position)
+    if slopes.local is not None:
+        sources, factors = _of_elementwise(slopes.local, received, entries, effort)
+    elif is_matrix_product(step):
+        sources, factors = _of_matrix_product(step, received.position, entries, effort)
+    else:
+        found = _of_routing(slopes, size_of(step.value), entries)
+        sources, factors = found or _of_any_op(slopes, step, received, entries, effort)
+
+    g = flat(step.upstream) if isinstance(step.upstream, tuple) else np.ravel(step.upstream)
+    upstream = g[sources].astype(float)
+    totals = np.asarray(received.contribution).flat[entries[: len(sources)]]
+    if not adds_up(times(upstream, factors), totals, step.upstream):
+        raise UnknownSlopes("its rule is not linear in g, so check it with tg.gradcheck")
+    return Terms(sources, upstream, factors)
+
+
+def is_matrix_product(step: Step) -> bool:
+    is_matmul = step.op == "matmul" and is_built_in(step._op)
+    return is_matmul and all(np.ndim(arg) == 2 for arg in step._node.args)
+
+
+def _affordable(entries: np.ndarray, effort: int, cost_of_one: int) -> np.ndarray:
+    return entries[: 1 + effort // (1 + cost_of_one)]
+
+
+def _of_elementwise(local: np.ndarray, received: Input, entries: np.ndarray, effort: int) -> Found:
+    """An entry feeds its own place in the result or, if it was broadcast, all its copies."""
+    if local.shape == received.value.shape:
+        sources = entries[:, None]
+    else:
+        axes, copies = received.summed_axes, local.size // received.value.size
+        places = np.arange(local.size).reshape(local.shape)
+        by_entry = np.moveaxis(places, axes, range(-len(axes), 0))
+        sources = by_entry.reshape(received.value.size, copies)[
+            _affordable(entries, effort, copies)
+        ]
+    return sources, local.flat[sources]
+
+
+def _of_matrix_product(step: Step, position: int, entries: np.ndarray, effort: int) -> Found:
+    """An entry of a feeds a row of `a @ b`, and an entry of b a column."""
+    a, b = step._node.args
+    (rows, inner), columns = a.shape, b.shape[1]
+    if position == 0:
+        i, k = np.divmod(_affordable(entries, effort, columns), inner)
+        return i[:, None] * columns + np.arange(columns), b[k]
+    k, j = np.divmod(_affordable(entries, effort, rows), columns)
+    return np.arange(rows) * columns + j[:, None], a[:, k].T
+
+
+def _of_routing(slopes: Slopes, size: int, entries: np.ndarray) -> Found | None:
+    """For ops such as sum, reshape and max, where an entry feeds one result at most.
+
+    An upstream of ones gives the slopes, a numbered one the sources, and a random one the proof.
+    """
+    factors = slopes.pull(np.ones(size))[entries]
+    numbers = slopes.pull(np.arange(size, dtype=float))[entries] / factors
+    sources = np.where(np.abs(numbers) < size - 0.5, np.rint(numbers), -1).astype(int)
+    trial = np.random.default_rng(0).uniform(1, 2, size)
+    expected = np.where(sources < 0, 0, trial[sources] * factors)
+    if not np.allclose(slopes.pull(trial)[entries], expected, rtol=1e-6, atol=0):
+        return None
+    return sources[:, None], factors[:, None]
+
+
+def _of_any_op(
+    slopes: Slopes, step: Step, received: Input, entries: np.ndarray, effort: int
+) -> Found:
+    size = received.value.size
+    rows = []
+    for entry in _affordable(entries, effort, CALL_COST + size + size_of(step.value)):
+        moved = slopes.push(one_hot(size, entry))
+        rows.append((fed := np.flatnonzero(moved), moved[fed]))
+    shape = len(rows), max(len(fed) for fed, _ in rows)
+    sources, factors = np.full(shape, -1), np.zeros(shape)
+    for row, (fed, moved) in enumerate(rows):
+        sources[row, : len(fed)], factors[row, : len(fed)] = fed, moved
+    return sources, factors
