@@ -12,7 +12,8 @@ from tinygrad_lc.engine.graph import Array, stage
 from tinygrad_lc.engine.operands import operand
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.ops.dtypes import as_array, floating
-from tinygrad_lc.ops.labels import check_scores, is_label
+from tinygrad_lc.ops.labels import check_scores
+from tinygrad_lc.ops.shortcuts import except_at_label
 
 __all__ = [
     "binary_cross_entropy",
@@ -69,10 +70,10 @@ def _violations(scores: Any, labels: Any, margin: float, include_true_class: boo
     with stage("score difference"):
         # A zero in this matrix leaves the true class out. Taking its margin off the final loss
         # instead would cancel badly in float32.
-        counted = np.ones(scores.shape, bool)
-        if not include_true_class:
-            counted = ~is_label(labels, scores.shape[1])
-        minus_margins = counted.astype(scores.dtype) * -margin
+        if include_true_class:
+            minus_margins = np.ones(scores.shape, scores.dtype) * -margin
+        else:
+            minus_margins = except_at_label(-margin, labels, scores.shape[1], scores.dtype)
         differences = ops.subtract(ops.subtract(scores, true_scores), minus_margins)
     with stage("clip"):
         return ops.relu(differences)
@@ -146,7 +147,7 @@ def _reduced(losses: Array, reduction: Reduction) -> Array:
 
 
 def _nonempty_floats(outputs: Any) -> Array:
-    outputs = floating(as_array(outputs))
+    outputs = floating(outputs if isinstance(outputs, Tensor) else as_array(outputs))
     if not outputs.size:
         raise ValueError(
             f"A loss needs at least one sample, but got an empty array of shape {outputs.shape}."

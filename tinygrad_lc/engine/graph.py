@@ -12,12 +12,15 @@ from operator import attrgetter
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 if TYPE_CHECKING:
     from tinygrad_lc.engine.op import Op
     from tinygrad_lc.engine.tensor import Tensor
 
 # An array, a NumPy scalar or a tensor: rules and the walk are written once for all three.
 Array = Any
+FLOAT_SCALARS = frozenset({np.float32, np.float64})
 
 PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 

@@ -11,7 +11,7 @@ from typing import Any, overload
 import numpy as np
 
 from tinygrad_lc.engine import dispatch
-from tinygrad_lc.engine.graph import Array, Node, find_call_site, is_recording
+from tinygrad_lc.engine.graph import FLOAT_SCALARS, Array, Node, find_call_site, is_recording
 from tinygrad_lc.engine.operands import IMMUTABLE, freeze_settings, operand, snapshot
 from tinygrad_lc.engine.tensor import Tensor, read_only, real_array, wrap
 from tinygrad_lc.engine.tracing import active_trace
@@ -21,7 +21,7 @@ from tinygrad_lc.engine.walk import Sparse
 Rule = Callable[..., Any]
 
 _READY = IMMUTABLE | {np.ndarray}  # arguments that need no conversion
-_ARRAYS = {np.ndarray, np.float32, np.float64}  # and results that need none
+_ARRAYS = FLOAT_SCALARS | {np.ndarray}  # and results that need none
 
 
 class Op:
@@ -66,19 +66,19 @@ class Op:
         values, parents = [], []
         any_tensor = any_raw_array = tracked = False
         for arg in args:
-            if type(arg) is not Tensor and type(arg) not in _READY:
-                arg = operand(arg)
-            if isinstance(arg, Tensor):
+            kind = type(arg)
+            if kind is Tensor or (kind not in _READY and isinstance(arg := operand(arg), Tensor)):
                 if arg._view is not None:
                     arg._current()
-                any_tensor = True
-                tracked = tracked or arg._node is not None
-                values.append(arg._value)
-                parents.append(arg._node)
+                any_tensor, value, parent = True, arg._value, arg._node
+                if parent is not None:
+                    tracked = True
             else:
-                any_raw_array = any_raw_array or type(arg) not in IMMUTABLE
-                values.append(arg)
-                parents.append(None)
+                value, parent = arg, None
+                if kind not in IMMUTABLE:
+                    any_raw_array = True
+            values.append(value)
+            parents.append(parent)
 
         tracked = tracked and is_recording.get()
         if tracked and any_raw_array:  # its owner may change it before backward()
@@ -169,7 +169,7 @@ def op(forward: Any = None, /, *, elementwise: bool = False, implements: Any = (
 
 
 def _result(value: Array, node: Node | None) -> Tensor:
-    if value.dtype.kind != "f":
+    if type(value) not in FLOAT_SCALARS and value.dtype.kind != "f":
         real_array(np.empty(0, value.dtype))
         node = None  # whole numbers have no gradient
     result = wrap(value, node)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygrad_lc.engine.dispatch import IMPLEMENTATIONS
-from tinygrad_lc.engine.graph import Array, Node
+from tinygrad_lc.engine.graph import FLOAT_SCALARS, Array, Node
 from tinygrad_lc.engine.tracing import active_trace
 
 Shape = tuple[int, ...]
@@ -101,18 +101,19 @@ def walk(
                     returned = _let_zero_win(args[0], returned)
 
                 fitted, total, value = returned, totals[parent], node.args[position]
-                if type(returned) is Sparse:
+                kind = type(returned)
+                if kind is Sparse:
                     total = Sparse(returned.index, returned.values, total)
                 else:
-                    if not (
-                        type(returned) is type(value)
-                        and returned.shape == value.shape
-                        and returned.dtype is value.dtype
+                    if kind is not type(value) or (
+                        kind not in FLOAT_SCALARS
+                        and (returned.shape != value.shape or returned.dtype is not value.dtype)
                     ):
                         fitted = _fit(returned, node, position)
-                    if type(total) is Sparse:
-                        total = dense(total, value)
-                    total = fitted if total is None else total + fitted
+                    if total is None:
+                        total = fitted
+                    else:
+                        total = (dense(total, value) if type(total) is Sparse else total) + fitted
                 totals[parent] = total
                 if observer:
                     observer(Contribution(node, position, args[0], returned, fitted, total))

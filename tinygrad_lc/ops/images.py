@@ -11,7 +11,7 @@ import numpy as np
 
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import op
-from tinygrad_lc.ops.selection import zero_where
+from tinygrad_lc.ops.shortcuts import zero_where
 
 __all__ = ["fold", "unfold", "window_max"]
 

@@ -7,12 +7,22 @@ import numpy as np
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import op
 from tinygrad_lc.engine.tracing import as_array
+from tinygrad_lc.ops.shortcuts import average, is_label
 
 __all__ = ["gather", "negative_log_likelihood"]
+
+MAX_CLASSES = 2**31 - 1
+_INDEX = np.dtype(np.intp)
 
 
 def check_labels(labels: Any, rows: int, classes: int | None = None) -> np.ndarray:
     """Labels as a vector of indices, or an error that names the first bad row."""
+    limit = MAX_CLASSES if classes is None else classes
+    if type(labels) is np.ndarray and labels.dtype == _INDEX and rows and labels.shape == (rows,):
+        unsigned = labels.view(np.uintp)  # a negative label now reads as a huge one
+        if unsigned[unsigned.argmax()] < limit:
+            return labels
+
     labels = as_array(labels)
     if labels.shape != (rows,):
         if labels.shape != (rows, 1):
@@ -26,7 +36,6 @@ def check_labels(labels: Any, rows: int, classes: int | None = None) -> np.ndarr
             f"Labels must be class numbers from 0, not {labels.dtype}. Number them with "
             "np.unique(labels, return_inverse=True)."
         )
-    limit = np.iinfo(np.int32).max if classes is None else classes
     valid = (labels >= 0) & (labels < limit)
     if labels.dtype.kind == "f":
         valid &= labels == np.floor(labels)
@@ -40,16 +49,11 @@ def check_labels(labels: Any, rows: int, classes: int | None = None) -> np.ndarr
 
 
 def check_scores(scores: Array) -> None:
-    if np.ndim(scores) != 2:
+    if getattr(scores, "ndim", 0) != 2:
         raise ValueError(
             f"Scores must have shape (samples, classes), not {np.shape(scores)}. For one sample, "
             "pass scores[None]."
         )
-
-
-def is_label(labels: Array, classes: int) -> Array:
-    """A matrix that is True in each row at that row's label."""
-    return labels.reshape(-1, 1) == np.arange(classes)
 
 
 @op
@@ -68,7 +72,7 @@ def _(g: Array, out: Array, scores: Array, labels: Array, *, keepdims: bool = Fa
 @op
 def negative_log_likelihood(log_probabilities: Array, labels: Array) -> Array:
     """Minus the mean log-probability of the true class. One op, as it ends most training steps."""
-    return -gather.forward(log_probabilities, labels).mean()
+    return -average(gather.forward(log_probabilities, labels), None, False)
 
 
 @negative_log_likelihood.backward("log_probabilities")

@@ -18,8 +18,9 @@ __all__ = ["matmul"]
 @op(implements=(np.matmul, np.linalg.matmul))
 def matmul(a: Array, b: Array) -> Array:
     try:
-        return np.matmul(a, b)
-    except ValueError:
+        # For two matrices np.dot is the same product, in half the time if they are small.
+        return np.dot(a, b) if a.ndim == b.ndim == 2 else np.matmul(a, b)
+    except (AttributeError, ValueError):
         raise ValueError(
             f"matmul cannot multiply shapes {np.shape(a)} and {np.shape(b)}. It needs "
             "(..., n, k) and (..., k, m), with the same k and leading axes that broadcast."
@@ -28,24 +29,36 @@ def matmul(a: Array, b: Array) -> Array:
 
 @matmul.backward("a")
 def _(g: Array, out: Array, a: Array, b: Array) -> Array:
-    if b.ndim == 1:
-        return g[..., None] * b
-    if a.ndim == 1:
-        return (b @ g[..., None])[..., 0]
-    if a.ndim == 2 < b.ndim and b.shape[-1] < min(a.shape):
-        return all_rows(g.mT).T @ all_rows(b.mT)  # one product also sums over the batch
-    return g @ b.mT
+    if a.ndim == b.ndim == 2:
+        return np.dot(g, b.T)
+    return _left_gradient_of_any_rank(g, a, b)
 
 
 @matmul.backward("b")
 def _(g: Array, out: Array, a: Array, b: Array) -> Array:
+    if a.ndim == b.ndim == 2:
+        return np.dot(g.T, a).T if is_narrow(b) else np.dot(a.T, g)  # equal, but for speed
+    return _right_gradient_of_any_rank(g, a, b)
+
+
+def _left_gradient_of_any_rank(g: Array, a: Array, b: Array) -> Array:
     if b.ndim == 1:
-        return g * a if a.ndim == 1 else (g[..., None, :] @ a)[..., 0, :]
+        return g[..., None] * b
+    if a.ndim == 1:
+        return b @ g if b.ndim == 2 else (b @ g[..., None])[..., 0]
+    if a.ndim == 2 and b.shape[-1] < min(a.shape):
+        return all_rows(g.mT).T @ all_rows(b.mT)  # one product also sums over the batch
+    return g @ b.mT
+
+
+def _right_gradient_of_any_rank(g: Array, a: Array, b: Array) -> Array:
+    if b.ndim == 1:
+        return g * a if a.ndim == 1 else g @ a if a.ndim == 2 else (g[..., None, :] @ a)[..., 0, :]
     if a.ndim == 1:
         return a[:, None] * g[..., None, :]
-    if b.ndim == 2 < a.ndim:
-        a, g = all_rows(a), all_rows(g)  # a batch that shares b is just more rows
-    return (g.T @ a).T if is_narrow(b) else a.mT @ g  # equal, but for speed
+    if b.ndim == 2:
+        return all_rows(a).T @ all_rows(g)  # a batch that shares b is just more rows
+    return a.mT @ g
 
 
 def all_rows(stack: Array) -> Array:
@@ -59,7 +72,8 @@ def is_narrow(matrix: Array) -> bool:
     BLAS repacks both factors before it multiplies. With few columns in the result that is much
     of the work, and a large factor is repacked faster on the right than transposed on the left.
     """
-    return matrix.ndim == 2 and matrix.shape[0] > 8 * matrix.shape[1]
+    rows, columns = matrix.shape
+    return rows > 128 and rows > 8 * columns
 
 
 @implements(np.dot)

@@ -10,6 +10,7 @@ from tinygrad_lc.engine.dispatch import implements
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import Op, op
 from tinygrad_lc.ops.dtypes import as_array
+from tinygrad_lc.ops.shortcuts import average, broadcast, sum_along
 
 __all__ = ["max", "mean", "min", "prod", "sum"]
 
@@ -34,7 +35,7 @@ def with_kept_axes(reduced: Array, x: Array, axis: Axis) -> Array:
 
 def spread(g: Array, x: Array, axis: Axis) -> Array:
     """Copy each entry of `g` to all the entries of `x` that were reduced into it."""
-    return np.broadcast_to(with_kept_axes(g, x, axis), x.shape)
+    return broadcast(with_kept_axes(g, x, axis), x)
 
 
 def as_rows(x: Array, axis: Axis) -> Array:
@@ -61,7 +62,7 @@ def products_before(rows: Array) -> Array:
 
 @op
 def sum(x: Array, *, axis: Axis = None, keepdims: bool = False) -> Array:
-    return np.sum(x, axis=axis, keepdims=keepdims)
+    return sum_along(x, axis, keepdims)
 
 
 @sum.backward("x")
@@ -71,7 +72,7 @@ def _(g: Array, out: Array, x: Array, *, axis: Axis = None, keepdims: bool = Fal
 
 @op
 def mean(x: Array, *, axis: Axis = None, keepdims: bool = False) -> Array:
-    return np.mean(x, axis=axis, keepdims=keepdims)
+    return average(x, axis, keepdims)
 
 
 @mean.backward("x")
@@ -138,6 +139,8 @@ def sum_of(
     initial: Any = None,
     where: Any = True,
 ) -> Array:
+    if dtype is initial is None and where is True:
+        return sum(a, axis=axis, keepdims=keepdims) if keepdims or axis is not None else sum(a)
     total = sum(masked(as_array(a, dtype), where, False), axis=axis, keepdims=keepdims)
     if initial is not None:
         total = total + as_array(initial, total.dtype)

@@ -11,6 +11,7 @@ from tinygrad_lc.engine.op import op
 from tinygrad_lc.engine.operands import operand
 from tinygrad_lc.engine.tensor import wrap
 from tinygrad_lc.ops.dtypes import as_array
+from tinygrad_lc.ops.shortcuts import zero_where
 
 __all__ = ["clip", "fmax", "fmin", "maximum", "minimum", "relu", "where"]
 
@@ -24,13 +25,6 @@ def relu(x: Array) -> Array:
 @relu.backward("x")
 def _(g: Array, out: Array, x: Array) -> Array:
     return zero_where(x <= 0, g)
-
-
-def zero_where(dropped: Array, g: Array) -> Array:
-    """`np.where(dropped, 0, g)`, which is slow on a large mask, as it branches at each entry."""
-    if type(g) is np.ndarray and type(dropped) is np.ndarray and g.size > 256 and g.itemsize <= 8:
-        return (g.view(f"i{g.itemsize}") * ~dropped).view(g.dtype)  # as integers, 0 * inf is 0
-    return np.where(dropped, 0, g)
 
 
 @op(elementwise=True)
@@ -62,7 +56,7 @@ def _where(condition: Any, *choices: Any) -> Any:
 
 def _share(g: Array, won: Array, tied: Array) -> Array:
     """The winner takes the gradient, and a tie splits it."""
-    return np.where(won, np.where(tied, g / 2, g), 0)
+    return zero_where(~won, np.where(tied, g / 2, g))
 
 
 @op(elementwise=True, implements=np.maximum)
