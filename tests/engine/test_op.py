@@ -1,6 +1,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
@@ -152,3 +153,28 @@ def test_implements_binds_a_scipy_function(monkeypatch):
     dawson.backward("x")(lambda g, out, x: g * (1 - 2 * x * out))
     assert tg.grad(scipy.special.dawsn)(0.0) == 1
     assert tg.grad(tg.grad(tg.grad(scipy.special.dawsn)))(0.0) == -4
+
+
+def test_an_op_may_build_its_results_in_constant_tensors():
+    def doubled(array):
+        buffer = tg.tensor(np.zeros(array.shape))
+        buffer[...] = 2 * array
+        return buffer
+
+    double = tg.op(doubled)
+    double.backward("array")(lambda g, out, array: doubled(g))
+    assert type(double(np.ones(2))) is np.ndarray
+    tg.gradcheck(lambda x: double(x) ** 2, np.array([1.0, 2.0]), order=2)
+
+
+def test_a_series_changed_after_the_forward_pass_changes_no_gradient():
+    @tg.op
+    def weighted(x, *, weights):
+        return weights * x
+
+    weighted.backward("x")(lambda g, out, x, *, weights: weights * g)
+    x, weights = tg.tensor([1.0, 1.0], requires_grad=True), pd.Series([2.0, 3.0])
+    total = np.sum(weighted(x, weights=weights))
+    weights[0] = 9.0
+    total.backward()
+    assert x.grad.tolist() == [2, 3]

@@ -155,3 +155,33 @@ def test_keywords_are_matched_as_numpy_matches_them(x):
     assert_array_equal(np.sum(a=x, axis=1, out=None).numpy(), [3, 7])
     with pytest.raises(TypeError, match=r"add with where=.*@tg\.op"):
         np.add(x, 1, where=np.eye(2, dtype=bool))
+
+
+def test_entries_of_a_constant_count_by_value_and_tracked_ones_by_identity():
+    assert len(set(tg.tensor([1.0, 2.0, 1.0]))) == 2
+    assert len({tg.tensor(1.0, requires_grad=True), tg.tensor(1.0, requires_grad=True)}) == 2
+
+
+def test_a_scalar_formats_and_rounds_as_a_number():
+    t = tg.tensor(2.75, requires_grad=True)
+    assert f"{t}" == "2.75"
+    assert round(t) == 3 and type(round(t)) is int
+    assert round(t, 1).item() == 2.8
+
+
+def test_flat_reads_and_writes_in_row_order_whatever_the_layout():
+    def program(x):
+        h = (x * 1).T
+        h.flat[::4] += x[0]
+        return h * h.flat[1] + sum(h.flat)
+
+    x = np.arange(9.0).reshape(3, 3)
+    np.testing.assert_array_equal(program(tg.tensor(x)), program(x))
+    tg.gradcheck(program, x)
+
+
+def test_astype_honours_order_and_casting():
+    t = tg.tensor(np.ones((2, 3)))
+    assert t.astype(np.float32, order="F").strides == (4, 8)
+    with pytest.raises(TypeError, match="safe"):
+        t.astype(np.float32, casting="safe")

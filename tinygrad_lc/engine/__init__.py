@@ -8,8 +8,8 @@ methods.py     ndarray's operators and methods, sent the same way
 views.py       how a view and its base stay in step
 tensor.py      an array and the node that made it
 operands.py    what an op does with arguments that are not tensors
-op.py          `@op`: run a forward, record a node
 trees.py       nested lists, tuples and dicts
+op.py          `@op`: run a forward, record a node
 transforms.py  `grad`, `jvp`, `hessian` and their kin
 
 The engine imports no op: ops register themselves with dispatch.py.

@@ -55,13 +55,14 @@ class ArrayMethods:
     __and__, __rand__, __iand__ = _operators(np.bitwise_and)
     __or__, __ror__, __ior__ = _operators(np.bitwise_or)
     __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
     __divmod__, __rdivmod__ = _operators(np.divmod)[:2]
     __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
     __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)
     __neg__, __pos__ = _method(np.negative), _method(np.positive)
     __abs__, __invert__ = _method(np.absolute), _method(np.invert)
-    __hash__ = object.__hash__
 
     sum, mean, prod, std, var = map(_method, (np.sum, np.mean, np.prod, np.std, np.var))
     max, min, argmax, argmin = map(_method, (np.max, np.min, np.argmax, np.argmin))
@@ -72,7 +73,6 @@ class ArrayMethods:
     argsort, argpartition = map(_method, (np.argsort, np.argpartition))
     searchsorted, put = map(_method, (np.searchsorted, np.put))
     conj = conjugate = _method(np.conjugate)
-    __round__ = round
     T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
     real, imag = property(_method(np.real)), property(_method(np.imag))
 
@@ -88,14 +88,21 @@ class ArrayMethods:
     def __contains__(self: Any, item: Any) -> bool:
         return bool(np.any(self == item))
 
+    def __round__(self: Any, digits: int | None = None) -> Any:
+        return round(self.item()) if digits is None else np.round(self, digits)
+
     def reshape(self: Any, *shape: Any, **kwargs: Any) -> Any:
         return self.__array_function__(np.reshape, (), (self, _as_one(shape)), kwargs)
 
     def transpose(self: Any, *axes: Any) -> Any:
         return np.transpose(self, _as_one(axes) if axes else None)
 
-    def astype(self: Any, dtype: Any, *, copy: bool = True) -> Any:
-        return np.astype(self, dtype, copy=copy)
+    def astype(
+        self: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: bool = True
+    ) -> Any:
+        np.empty(0, self.dtype).astype(dtype, order, casting)  # NumPy's own checks
+        converted = np.astype(self, dtype, copy=copy)
+        return converted if order == "K" else converted.copy(order)
 
     def copy(self: Any, order: Any = "C") -> Any:
         return np.copy(self, order=order)
@@ -115,13 +122,28 @@ class ArrayMethods:
     def sort(self: Any, *args: Any, **kwargs: Any) -> None:
         self._write(np.sort(self, *args, **kwargs))
 
-    def _unsupported(self, name: str) -> Any:
-        raise UnsupportedError(f"ndarray.{name}")
+    def partition(self: Any, *args: Any, **kwargs: Any) -> None:
+        self._write(np.partition(self, *args, **kwargs))
 
-    flat = property(lambda self: self._unsupported("flat (use .ravel())"))
+    @property
+    def flat(self) -> Flat:
+        return Flat(self)
 
     def view(self, *args: Any, **kwargs: Any) -> Any:
-        return self._unsupported("view (use .reshape() or .astype())")
+        raise UnsupportedError("ndarray.view (use .reshape() or .astype())")
 
-    def partition(self, *args: Any, **kwargs: Any) -> Any:
-        return self._unsupported("partition (use np.partition)")
+
+class Flat:
+    """`t.flat`: reads and writes entries by their place in row order."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.base = tensor
+
+    def __len__(self) -> int:
+        return self.base.size
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.base.ravel()[index].copy()
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        np.put(self.base, np.arange(len(self))[index], value)

@@ -15,6 +15,7 @@ from tinygrad_lc.engine.graph import FLOAT_SCALARS, Array, Node, find_call_site,
 from tinygrad_lc.engine.operands import IMMUTABLE, freeze_settings, operand, snapshot
 from tinygrad_lc.engine.tensor import Tensor, read_only, real_array, wrap
 from tinygrad_lc.engine.tracing import active_trace
+from tinygrad_lc.engine.trees import leaves, map_leaves
 from tinygrad_lc.engine.views import View
 from tinygrad_lc.engine.walk import Sparse
 
@@ -214,6 +215,16 @@ def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
             return wrap(item._current()._value, item._node)
         return for_array(item) if type(item) is np.ndarray else item
 
+    def as_plain(result: Any) -> Any:
+        if not isinstance(result, Tensor):
+            return np.array(result) if hasattr(result, "to_numpy") else result  # from pandas
+        if result._is_tracked:
+            raise TypeError(
+                f"{function.__name__} was given arrays but returned a tensor, so it reads one from "
+                "outside. Pass that tensor to the op as a positional argument, with a rule."
+            )
+        return result._value  # a constant, as `tinygrad_lc.numpy.zeros` makes
+
     @functools.wraps(function)
     def guarded(*args: Any, **settings: Any) -> Any:
         trace = active_trace.get()
@@ -224,11 +235,8 @@ def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
             if "read-only" in str(error):
                 error.add_note("An op and its rules must not write to their arguments: copy first.")
             raise
-        if isinstance(out, Tensor) and not any(isinstance(arg, Tensor | tuple) for arg in args):
-            raise TypeError(
-                f"{function.__name__} was given arrays but returned a tensor, so it reads one from "
-                "outside. Pass that tensor to the op as a positional argument, with a rule."
-            )
+        if not any(isinstance(leaf, Tensor) for leaf in leaves(args)):
+            out = map_leaves(as_plain, out)
         return shield(out, np.copy)  # it may be a buffer that the function uses again
 
     return guarded

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import weakref
 from typing import Any
 
@@ -50,11 +51,11 @@ def snapshot(array: np.ndarray) -> np.ndarray:
     # `A.T` is a new object each time, so a view is known by its address.
     place = id(array) if array.base is None else array.__array_interface__["data"][0]
     key = (place, array.shape, array.strides, array.dtype)
-    copy = _snapshots.get(key)
+    kept = _snapshots.get(key)
     bits = f"u{array.itemsize}"  # compared as bits, NaN equals itself
-    if copy is None or not (copy.view(bits) == array.view(bits)).all():
-        copy = _snapshots[key] = array.copy("K")
-    return copy
+    if kept is None or not (kept.view(bits) == array.view(bits)).all():
+        kept = _snapshots[key] = array.copy("K")
+    return kept
 
 
 def freeze_settings(settings: dict[str, Any], op_name: str) -> None:
@@ -81,4 +82,6 @@ def frozen_setting(value: Any, name: str, op_name: str) -> Any:
                 "it, or write an @tg.op that takes it as a positional argument with a rule."
             )
         return value.numpy()
-    return snapshot(value) if isinstance(value, np.ndarray) else value
+    if isinstance(value, np.ndarray):
+        return snapshot(value)
+    return copy.deepcopy(value) if hasattr(value, "to_numpy") else value  # from pandas

@@ -26,6 +26,10 @@ class LostGradientError(TypeError):
     """Something tried to turn a tracked tensor into plain numbers."""
 
 
+def _of_value(name: str) -> Any:
+    return property(operator.attrgetter(f"_value.{name}"))
+
+
 class Tensor(ArrayMethods):
     """An array that remembers how it was computed. Make one with `tg.tensor`."""
 
@@ -212,6 +216,10 @@ class Tensor(ArrayMethods):
         """The value, read-only and without a gradient."""
         return read_only(as_array(self._current()._value))
 
+    def to_numpy(self) -> np.ndarray:
+        """Matplotlib looks for this. Without it, `hist` would read a matrix by rows."""
+        return np.asarray(self)
+
     def item(self, *index: Any) -> Any:
         return self._current()._value.item(*index)
 
@@ -221,7 +229,7 @@ class Tensor(ArrayMethods):
 
     def __format__(self, spec: str) -> str:
         if not spec:
-            return str(self)
+            return str(self if self.ndim else self.numpy())
         return format(self.item() if self.size == 1 else self.numpy(), spec)
 
     def __repr__(self) -> str:
@@ -249,8 +257,9 @@ class Tensor(ArrayMethods):
         if self._is_tracked:
             raise LostGradientError(
                 f"{how} would drop this tensor's gradient. Use NumPy's functions (np.exp, not "
-                "math.exp). To fill an array with tensors, make it with np.zeros_like(t) or after "
-                "`import tinygrad_lc.numpy as np`. For the value alone, use .item() or .numpy()."
+                "math.exp). To fill an array with tensors, make it with np.zeros_like(t), or with "
+                "np.zeros after `import tinygrad_lc.numpy as np`. For the value alone, use .item() "
+                "or .numpy()."
             )
         return convert(self._value)
 
@@ -293,7 +302,7 @@ class Tensor(ArrayMethods):
             error = LostGradientError(
                 f"{name_of(function)} with out=, which is also how `array += t` runs, would drop "
                 "the gradient. Write `array = array + t`, or make the array with "
-                "np.zeros_like(t) or after `import tinygrad_lc.numpy as np`."
+                "np.zeros_like(t), or with np.zeros after `import tinygrad_lc.numpy as np`."
             )
             if any(isinstance(target, Tensor) for target in kwargs["out"]):
                 return IMPLEMENTATIONS["out="].call(function, args, **kwargs)
@@ -302,21 +311,13 @@ class Tensor(ArrayMethods):
 
     # ---- the rest of being an array
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._value.shape
+    shape, ndim, size = map(_of_value, ("shape", "ndim", "size"))
+    dtype, itemsize, nbytes, strides = map(_of_value, ("dtype", "itemsize", "nbytes", "strides"))
 
-    @property
-    def dtype(self) -> np.dtype:
-        return self._value.dtype
-
-    @property
-    def ndim(self) -> int:
-        return self._value.ndim
-
-    @property
-    def size(self) -> int:
-        return self._value.size
+    def __hash__(self) -> int:
+        """An entry of a constant hashes as its number, so that `set(labels)` counts classes."""
+        is_number = self._node is None and isinstance(self._value, np.generic)
+        return hash(self._value) if is_number else object.__hash__(self)
 
     def __len__(self) -> int:
         return len(self._value)

@@ -17,15 +17,15 @@ _PLAIN = FLOAT_SCALARS | {np.ndarray}
 _SAME_SIZE_INTEGER = {np.dtype(np.float32): np.int32, np.dtype(np.float64): np.int64}
 
 
-def sum_along(x: Array, axis: Any, keepdims: bool) -> Array:
+def sum_along(x: Array, axis: Any, keepdims: Any) -> Array:
     if type(x) is np.ndarray:
-        return np.add.reduce(x, axis, None, None, keepdims)
+        return np.add.reduce(x, axis, keepdims=keepdims)
     return np.sum(x, axis=axis, keepdims=keepdims)
 
 
-def average(x: Array, axis: Any, keepdims: bool) -> Array:
+def average(x: Array, axis: Any, keepdims: Any) -> Array:
     if type(x) is np.ndarray and x.dtype in _SAME_SIZE_INTEGER and x.ndim and 0 < x.size <= SMALL:
-        sums = np.add.reduce(x, axis, None, None, keepdims)
+        sums = np.add.reduce(x, axis, keepdims=keepdims)
         return sums / (x.size // sums.size)
     return np.mean(x, axis=axis, keepdims=keepdims)
 
@@ -39,10 +39,10 @@ def broadcast(x: Array, like: Array) -> Array:
 
 
 def zero_where(condition: Array, x: Array) -> Array:
-    if type(x) is type(condition) is np.ndarray and x.size > SMALL // 4:
+    is_large = type(x) is type(condition) is np.ndarray and x.size > SMALL // 4
+    if is_large and (integer := _SAME_SIZE_INTEGER.get(x.dtype)):
         # np.where branches on each entry. Multiplying the bits does not, and still clears an inf.
-        if integer := _SAME_SIZE_INTEGER.get(x.dtype):
-            return (x.view(integer) * ~condition).view(x.dtype)
+        return (x.view(integer) * ~condition).view(x.dtype)
     return np.where(condition, 0, x)
 
 
