@@ -1,7 +1,7 @@
-"""Compare every layer, optimiser and schedule with PyTorch: `python benchmarks/agree_with_torch.py`.
+"""Compare the layers, optimisers and schedules with PyTorch, after `pip install torch`.
 
-Needs `pip install torch`. Both sides get the same float64 weights and inputs. Each line shows the
-largest difference, relative to the largest entry, and the script fails if one is over TOLERANCE.
+Both sides get the same float64 weights and inputs. Each line shows the largest difference,
+relative to the largest entry, and the script fails if one is over TOLERANCE.
 """
 
 import sys

@@ -1,24 +1,4 @@
-import runpy
-import sys
-from pathlib import Path
-
-import matplotlib.pyplot as plt
-import pytest
-
 from tests.datasets.fake_files import write_cifar
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    def run(name, *arguments):
-        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
-        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
-        return capsys.readouterr().out
-
-    yield run
-    plt.close("all")
 
 
 def test_three_ways_agree(run):

@@ -13,10 +13,12 @@ from tinygrad_lc.nn.module import Module
 
 def floats(x: Any, dtype: DTypeLike = np.float32) -> Array:
     """Floats as they are, and whole numbers as `dtype`, so that uint8 pixels cannot wrap around."""
-    if not isinstance(x, Tensor):
+    if type(x) is not np.ndarray and not isinstance(x, Tensor):
         x = operand(x)  # a list of tensors becomes one tensor
         x = x if isinstance(x, Tensor) else real_array(x)
-    return x if x.dtype.kind == "f" else x.astype(dtype)
+    if x.dtype.kind == "f":
+        return x
+    return (x if isinstance(x, Tensor) else real_array(x)).astype(dtype)
 
 
 def shape_error(layer: Module, expected: str, x: Array, hint: str = "") -> ValueError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from operator import attrgetter
 from typing import Any, Self
 
 from tinygrad_lc.nn.module import Module
@@ -47,8 +48,7 @@ class Sequential(Module):
                 raise
         return x
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)  # its layers are the stages
+    __call__ = property(attrgetter("forward"))  # no stage of its own: its layers are the stages
 
     def __len__(self) -> int:
         return len(self._names)

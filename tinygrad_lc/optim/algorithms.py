@@ -185,3 +185,8 @@ class AdamW(Adam):
         amsgrad: bool = False,
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, decoupled_weight_decay=True)
+
+    def check_settings(self, group: Group) -> None:
+        super().check_settings(group)
+        if not group["decoupled_weight_decay"]:
+            raise ValueError("These settings are Adam's, not AdamW's. Use tg.optim.Adam for them.")

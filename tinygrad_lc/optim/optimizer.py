@@ -4,6 +4,7 @@ import copy
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ class Optimizer:
         self._state: defaultdict[Tensor, State] = defaultdict(dict)
         self._bundles: list[Bundle] = []
         self._bundled: Any = None  # what the bundles were made for
+        self._lent: list[Any] | None = None  # the state as we left it, once a caller can edit it
         groups = _listed(params)
         if not groups:
             raise ValueError(
@@ -88,8 +90,17 @@ class Optimizer:
     @property
     def state(self) -> defaultdict[Tensor, State]:
         """For each parameter, its count of steps and its moments."""
-        self._bundled = None  # the caller may change them
+        if self._lent is None:
+            self._lent = self._state_values()
         return self._state
+
+    def _state_values(self) -> list[Any]:
+        return [value for state in self._state.values() for value in state.values()]
+
+    def _state_was_edited(self) -> bool:
+        return self._lent is not None and not all(
+            then is now for then, now in zip_longest(self._lent, self._state_values())
+        )
 
     # ---- stepping
 
@@ -117,6 +128,8 @@ class Optimizer:
             if not bundle.step % FLUSH_EVERY and bundle.group.get("eps", 1) >= 1e-10:
                 bundle.flush_tiny_moments()
             bundle.hand_back(weights)
+        if self._lent is not None:
+            self._lent = self._state_values()
         return loss
 
     def _current_bundles(self) -> list[Bundle]:
@@ -132,7 +145,7 @@ class Optimizer:
                 "loss.backward(), then step(), and check that this optimiser was given the "
                 "parameters of the model that made the loss."
             )
-        if wanted != self._bundled:
+        if wanted != self._bundled or self._state_was_edited():
             self._bundles = [bundle for group in self.param_groups for bundle in self._sort(group)]
             self._bundled = wanted
         return self._bundles
@@ -188,8 +201,9 @@ class Optimizer:
         for group, loaded in zip(self.param_groups, groups, strict=True):
             group.clear()
             group.update(loaded)
-        self.state.clear()
-        self.state.update(states)
+        self._state.clear()
+        self._state.update(states)
+        self._bundled = None
 
     def _checked_groups(self, saved: Any) -> list[Group]:
         sizes = [len(group["params"]) for group in self.param_groups]
