@@ -134,7 +134,6 @@ def changed(array, row, value):
         ({"optimizer": "adam"}, TypeError, r"tg\.optim\.Adam"),
         ({"optimizer": tg.optim.SGD(nn.Linear(2, 3).parameters())}, ValueError, "another model"),
         ({"metrics": ["accuracy"]}, TypeError, "metrics must be"),
-        ({"metrics": {"each": lambda out, y: out}}, TypeError, "'each' must return one number"),
         ({"loss": "hinge"}, TypeError, "loss must be"),
     ],
 )
@@ -144,6 +143,11 @@ def test_bad_input_is_named_before_anything_changes(arguments, error, message):
     with pytest.raises(error, match=message):
         tg.fit(model, **{"X": X, "y": y, "batch_size": 4, **arguments})
     assert_equal(model.state_dict(), before)
+
+
+def test_a_metric_must_be_one_number():
+    with pytest.raises(TypeError, match="'each' must return one number"):
+        tg.fit(network(), X, y, metrics={"each": lambda out, y: out})
 
 
 def test_one_score_is_no_input_for_cross_entropy():

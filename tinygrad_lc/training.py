@@ -8,7 +8,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from tinygrad_lc import losses, randomness
-from tinygrad_lc._checks import whole
+from tinygrad_lc._checks import number, whole
 from tinygrad_lc.engine.graph import Array, no_grad
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.nn import Module
@@ -75,11 +75,13 @@ def fit(
         isinstance(validation, tuple | list) and len(validation) == 2
     ):
         raise TypeError("validation must be a pair, (X_val, y_val).")
-    optimizer = Adam(model.parameters()) if optimizer is None else optimizer
-    if not isinstance(optimizer, Optimizer):
-        raise TypeError("optimizer must be one such as tg.optim.Adam(model.parameters()).")
-    if scheduler is not None and scheduler.optimizer is not optimizer:
-        raise ValueError("The scheduler belongs to another optimiser. Pass that one as optimizer=.")
+    if not callable(loss):
+        raise TypeError("loss must be a function of the output and y, such as one in tg.losses.")
+    if not isinstance(metrics, Mapping | None):
+        raise TypeError("metrics must be a dict from names to functions of the output and y.")
+    if max_grad_norm not in (None, np.inf):
+        number("max_grad_norm", max_grad_norm)
+    optimizer = _checked_optimizer(model, optimizer, scheduler)
     X, y, classifies = _checked_data(model, loss, X, y, "")
     held_out = _checked_data(model, loss, *validation, "_val")[:2] if validation else None
     if metrics is None:
@@ -132,7 +134,7 @@ def _train_step(
         )
     value.backward()
     if max_norm is not None:
-        clip_grad_norm_([p for group in optimizer.param_groups for p in group["params"]], max_norm)
+        clip_grad_norm_(optimizer._parameters(), max_norm)
     optimizer.step()
     return output.numpy(), value.item()
 
@@ -152,11 +154,27 @@ def _output(model: Module, x: Array) -> Array:
 
 def _measure(measures: Mapping[str, Measure], output: Array, y: Array) -> dict[str, float]:
     with no_grad():
-        return {name: float(measure(output, y)) for name, measure in measures.items()}
+        found = {name: np.asarray(measure(output, y)) for name, measure in measures.items()}
+    for name, value in found.items():
+        if value.size != 1:
+            raise TypeError(f"{name!r} must return one number, not shape {value.shape}.")
+    return {name: float(value.item()) for name, value in found.items()}
 
 
 def _accuracy(scores: np.ndarray, labels: np.ndarray) -> float:
     return np.count_nonzero(scores.argmax(axis=1) == labels.ravel()) / len(scores)
+
+
+def _checked_optimizer(model: Module, optimizer: Any, scheduler: LRScheduler | None) -> Optimizer:
+    optimizer = Adam(model.parameters()) if optimizer is None else optimizer
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError("optimizer must be one such as tg.optim.Adam(model.parameters()).")
+    trainable = {parameter for parameter in model.parameters() if parameter.requires_grad}
+    if trainable and trainable.isdisjoint(optimizer._parameters()):
+        raise ValueError("The optimiser belongs to another model. Make a new one for this model.")
+    if scheduler is not None and scheduler.optimizer is not optimizer:
+        raise ValueError("The scheduler belongs to another optimiser. Pass that one as optimizer=.")
+    return optimizer
 
 
 def _checked_data(

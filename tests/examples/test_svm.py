@@ -1,3 +1,6 @@
+import matplotlib.pyplot as plt
+import pytest
+
 from tests.datasets.fake_files import write_cifar
 
 

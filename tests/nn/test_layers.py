@@ -113,6 +113,11 @@ def test_convolution_is_scipys_correlation():
     assert_allclose(layer(x).numpy(), expected + bias[:, None, None])
 
 
+def test_a_sliding_layer_prints_what_is_particular_to_it():
+    shown = "MaxPool2d(kernel_size=(3, 2), stride=1, dilation=2)"
+    assert repr(nn.MaxPool2d((3, 2), stride=1, dilation=2)) == shown
+
+
 def test_batch_norm_learns_its_averages_in_training_only():
     layer, x = nn.BatchNorm1d(3, eps=0, dtype=np.float64), 5 + 2 * normal(8, 3)
     assert_allclose(layer(x).numpy(), (x - x.mean(axis=0)) / x.std(axis=0))

@@ -10,13 +10,17 @@ from tinygrad_lc.optim import SGD, Adam, AdamW, RMSprop
 # Where PyTorch 2.13 stands after 40 steps of `descend`, from `start()`.
 PYTORCH = [
     (SGD, {}, [0.74957173, -2.05128397, -0.25535821]),
-    (SGD, {'momentum': 0.9, 'dampening': 0.2, 'weight_decay': 0.1}, [-1.23150647, -0.9483913, -0.8721474]),
-    (SGD, {'momentum': 0.9, 'nesterov': True}, [-2.10054929, -1.63863474, -0.52537567]),
+    (
+        SGD,
+        {"momentum": 0.9, "dampening": 0.2, "weight_decay": 0.1},
+        [-1.23150647, -0.9483913, -0.8721474],
+    ),
+    (SGD, {"momentum": 0.9, "nesterov": True}, [-2.10054929, -1.63863474, -0.52537567]),
     (RMSprop, {}, [2.08153564, -1.38871654, 0.08968958]),
-    (RMSprop, {'momentum': 0.5, 'centered': True}, [-1.2995761, -1.82733857, -0.62392863]),
-    (Adam, {'weight_decay': 0.1}, [1.43220615, -1.45566569, -0.04059453]),
-    (Adam, {'betas': (0.5, 0.6), 'amsgrad': True}, [1.53882783, -1.64218609, 0.07270162]),
-    (AdamW, {'weight_decay': 0.5}, [1.10242759, -0.98120762, -0.03287582]),
+    (RMSprop, {"momentum": 0.5, "centered": True}, [-1.2995761, -1.82733857, -0.62392863]),
+    (Adam, {"weight_decay": 0.1}, [1.43220615, -1.45566569, -0.04059453]),
+    (Adam, {"betas": (0.5, 0.6), "amsgrad": True}, [1.53882783, -1.64218609, 0.07270162]),
+    (AdamW, {"weight_decay": 0.5}, [1.10242759, -0.98120762, -0.03287582]),
 ]
 every_kind = pytest.mark.parametrize("kind", [SGD, RMSprop, Adam, AdamW])
 

@@ -21,7 +21,7 @@ NUMPY_PAD_MODES: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "c
 class _Sliding(Module):
     """The geometry of the windows, and the check that an input has room for one."""
 
-    _shown: tuple[str, ...] = ("kernel_size", "stride", "padding")
+    _shown: tuple[str, ...] = ("kernel_size", "stride", "padding", "dilation")
 
     def __init__(self, kernel_size: Size, stride: Size | None, padding: Size | str, dilation: Size):
         self.kernel_size = pair("kernel_size", kernel_size)
@@ -30,6 +30,15 @@ class _Sliding(Module):
         self.padding: Any = padding if padding in ("same", "valid") else pair("padding", padding, 0)
         if self.padding == "same" and self.stride != (1, 1):
             raise ValueError("padding='same' needs stride=1. Give the padding as a number.")
+
+    def extra_repr(self) -> str:
+        """Write a square's size once, and leave out what is as usual."""
+        usual = {"padding": 0, "dilation": 1, "groups": 1, "padding_mode": "zeros"}
+        settings = {name: getattr(self, name) for name in self._shown}
+        for name, value in settings.items():
+            if isinstance(value, tuple) and value[0] == value[1]:
+                settings[name] = value[0]
+        return ", ".join(f"{k}={v!r}" for k, v in settings.items() if v != usual.get(k))
 
     @property
     def _margins(self) -> Padding:
@@ -76,7 +85,7 @@ def _as_images(maps: Array, like: Array) -> Array:
 class Conv2d(_Sliding):
     """Each window of the input times each filter. The weight is (out, in / groups, H, W)."""
 
-    _shown = ("in_channels", "out_channels", *_Sliding._shown)
+    _shown = ("in_channels", "out_channels", *_Sliding._shown, "groups", "padding_mode")
 
     def __init__(
         self,

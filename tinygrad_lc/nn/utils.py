@@ -41,10 +41,10 @@ def clip_grad_norm_(
 
 
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
-    """Clip each entry of each gradient to ±`clip_value`."""
+    """Clip each entry of each gradient to ±`clip_value`. An inf stays, for `step()` to report."""
     clip_value = number("clip_value", clip_value)
     for gradient in _gradients(parameters):
-        np.clip(gradient, -clip_value, clip_value, out=gradient)
+        np.clip(gradient, -clip_value, clip_value, out=gradient, where=np.isfinite(gradient))
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[np.ndarray]:

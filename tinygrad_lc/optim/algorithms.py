@@ -69,6 +69,7 @@ class RMSprop(Optimizer):
     """Divide each gradient by the root of a running mean of its square."""
 
     moment_names = ("square_avg", "grad_avg", "momentum_buffer")
+    required_moments = moment_names[:1]
 
     def __init__(
         self,
@@ -116,6 +117,7 @@ class Adam(Optimizer):
     """Step by a running mean of the gradient, over the root of a running mean of its square."""
 
     moment_names = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+    required_moments = moment_names[:2]
 
     def __init__(
         self,

@@ -27,6 +27,7 @@ class Optimizer:
     """Subclass it, pass the default settings to `__init__`, and write `update`."""
 
     moment_names: tuple[str, ...] | None = None  # what `update` may keep, if known
+    required_moments: tuple[str, ...] = ()  # what it always keeps, so that a saved state must too
 
     def __init__(self, params: Iterable[Any], defaults: dict[str, Any]) -> None:
         self.defaults = defaults
@@ -227,7 +228,9 @@ class Optimizer:
     def _checked_state(self, number: int, parameter: Tensor, saved: Any) -> State:
         known = saved if self.moment_names is None else self.moment_names
         names = [name for name in known if name != "step" and _has(saved, name)]
-        check_keys(saved, ["step", *names], type(self).__name__)
+        check_keys(
+            saved, dict.fromkeys(["step", *self.required_moments, *names]), type(self).__name__
+        )
         state: State = {"step": whole("The saved step", saved["step"], 0)}
         for name in names:
             label, dtype = f"{name} of parameter {number}", working_dtype(parameter.dtype)
