@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tinygrad_lc import losses, ops
+from tinygrad_lc._memory import keep_freed_memory
 from tinygrad_lc.engine.dispatch import UnsupportedError
 from tinygrad_lc.engine.graph import no_grad, stage
 from tinygrad_lc.engine.op import Op, op
@@ -13,6 +14,8 @@ from tinygrad_lc.engine.trees import flatten
 from tinygrad_lc.engine.walk import Sparse
 
 __version__ = "0.1.0"
+
+keep_freed_memory()
 
 # These load on first use, so that importing the package costs little more than NumPy.
 _LAZY_MODULES = ("datasets", "linear", "nn", "numpy", "optim", "plot", "sklearn", "testing")

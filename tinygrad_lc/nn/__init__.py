@@ -1,6 +1,5 @@
 """Layers, with PyTorch's names and arguments. Each is a few ops, and a stage in the stepper."""
 
-from tinygrad_lc._memory import keep_freed_memory
 from tinygrad_lc.nn import utils
 from tinygrad_lc.nn.activations import (
     ELU,
@@ -21,8 +20,6 @@ from tinygrad_lc.nn.normalization import BatchNorm1d, BatchNorm2d, LayerNorm
 from tinygrad_lc.nn.parameter import Parameter
 from tinygrad_lc.nn.recurrent import LSTM, RNN
 from tinygrad_lc.nn.sequential import Sequential
-
-keep_freed_memory()
 
 # PyTorch's names for things that need no layer here.
 _INSTEAD = {
