@@ -150,6 +150,13 @@ def test_a_metric_must_be_one_number():
         tg.fit(network(), X, y, metrics={"each": lambda out, y: out})
 
 
+def test_a_frozen_model_and_a_flat_input_are_explained():
+    with pytest.raises(TypeError, match="unfrozen"):
+        tg.fit(network().requires_grad_(False), X, y)
+    with pytest.raises(ValueError, match=r"pass X\[:, None\]"):
+        tg.fit(nn.Linear(1, 3), X[:, 0], y)
+
+
 def test_one_score_is_no_input_for_cross_entropy():
     with pytest.raises(ValueError, match="always be 0"):
         tg.fit(nn.Linear(2, 1), X, 0 * y)

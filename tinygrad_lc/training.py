@@ -123,9 +123,10 @@ def _train_step(
     optimizer.zero_grad()
     output = _output(model, x)
     value = loss(output, y)
-    if not isinstance(value, Tensor):
+    if not (isinstance(value, Tensor) and value.requires_grad):
         raise TypeError(
-            "The loss is a plain number, so it has no gradient. Compute it from the model's output."
+            "The loss has no gradient. Compute it from the model's output, outside tg.no_grad(), "
+            "and leave some parameters unfrozen."
         )
     if not np.isfinite(value).all():
         raise FloatingPointError(
@@ -193,7 +194,12 @@ def _checked_data(
             raise ValueError(
                 f"Row {row} of {name}{suffix} holds NaN or inf. Fill it in or drop it."
             )
-    scores = predict(model, X[:2])
+    try:
+        scores = predict(model, X[:2])
+    except ValueError as error:
+        hint = f" For one feature, pass X{suffix}[:, None]." if X.ndim == 1 else ""
+        error.add_note(f"In a trial on the first rows of X{suffix}, of shape {X.shape}.{hint}")
+        raise
     one_label_a_row = scores.ndim == 2 and y.size == len(y)
     takes_labels = loss in (losses.cross_entropy, losses.hinge_loss)
     classifies = one_label_a_row and (

@@ -170,3 +170,5 @@ def test_each_layer_is_a_stage_even_after_an_error():
 def test_a_name_from_pytorch_says_what_to_use():
     with pytest.raises(AttributeError, match=r"tg\.losses\.cross_entropy"):
         nn.CrossEntropyLoss()
+    with pytest.raises(TypeError, match="no devices"):
+        Net().to("cpu")

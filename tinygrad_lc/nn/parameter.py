@@ -42,6 +42,8 @@ def is_parameter(item: Any) -> TypeGuard[Tensor]:
 
 
 def float_dtype(dtype: DTypeLike | None) -> np.dtype:
+    if isinstance(dtype, str) and dtype.startswith(("cpu", "cuda", "mps")):
+        raise TypeError("There are no devices: all runs on the CPU. Leave this call out.")
     chosen = np.dtype(np.float32 if dtype is None else dtype)
     if chosen.kind != "f":
         raise TypeError(f"Parameters hold floats, not {chosen}. Use np.float32 or np.float64.")

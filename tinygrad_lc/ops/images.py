@@ -36,6 +36,8 @@ def unfold(
     if padding != NO_PADDING:
         padded, inside = _canvas(images.shape, padding, fill, images.dtype)
         inside[...] = images.transpose(1, 2, 3, 0)
+    elif type(padded) is np.ndarray and padded.strides[-1] != padded.itemsize:
+        padded = padded.copy()  # rearrange the pixels once, and not for each pixel of a window
     counts = window_counts(images.shape, size, stride, dilation, padding)
     windows = np.empty((len(padded), size[0] * size[1], *counts, len(images)), images.dtype)
     for pixel, places in enumerate(_places(size, stride, dilation, counts)):
