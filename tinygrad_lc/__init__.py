@@ -7,9 +7,10 @@ from tinygrad_lc import losses, ops
 from tinygrad_lc._memory import keep_freed_memory
 from tinygrad_lc.engine.dispatch import UnsupportedError
 from tinygrad_lc.engine.graph import no_grad, stage
+from tinygrad_lc.engine.jacobians import hessian, jacobian
 from tinygrad_lc.engine.op import Op, op
 from tinygrad_lc.engine.tensor import LostGradientError, Tensor, tensor
-from tinygrad_lc.engine.transforms import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
+from tinygrad_lc.engine.transforms import grad, hvp, jvp, value_and_grad, vjp
 from tinygrad_lc.engine.trees import flatten
 from tinygrad_lc.engine.walk import Sparse
 

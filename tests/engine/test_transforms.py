@@ -6,6 +6,9 @@ import scipy.optimize
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_lc as tg
+from tinygrad_lc.engine import jacobians
+from tinygrad_lc.engine.run import Run
+from tinygrad_lc.engine.trees import leaves
 
 X, V = np.array([0.5, -1.0, 2.0, 0.25]), np.array([1.0, 2.0, -1.0, 3.0])
 
@@ -159,3 +162,34 @@ def test_a_structure_that_contains_itself_is_refused():
     loop.append(loop)
     with pytest.raises(ValueError, match="contains itself"):
         tg.grad(np.sum)(loop)
+
+
+def test_a_tall_jacobian_takes_a_walk_for_each_column_and_equals_the_one_by_rows(monkeypatch):
+    times = np.linspace(0, 1, 60).reshape(20, 3)
+
+    def f(p):
+        return [p["a"][0, 1] * np.exp(-p["b"] * times), np.sum(p["a"] ** 2), np.arange(3)]
+
+    point = {"a": np.float32([[1, 2], [3, 4]]), "b": 0.5}
+
+    walks, pull = [], Run.pull
+    monkeypatch.setattr(Run, "pull", lambda *args: walks.append(1) or pull(*args))
+    found = tg.jacobian(f)(point)
+    assert len(walks) == 1 + 5
+    monkeypatch.setattr(jacobians, "_by_columns", lambda run: None)
+    for block, expected in zip(leaves(found), leaves(tg.jacobian(f)(point)), strict=True):
+        np.testing.assert_allclose(block, expected, rtol=1e-6, strict=True)
+
+
+def test_a_tall_jacobian_keeps_an_infinite_slope_to_its_own_entries():
+    shifts = np.arange(20.0)
+    found = tg.jacobian(lambda p: np.sqrt(p[0] + shifts) * np.sign(0.5 - shifts) + p[1])(
+        np.zeros(2)
+    )
+    assert found[0, 0] == np.inf and found[4, 0] == -0.25 and np.all(found[:, 1] == 1)
+
+
+def test_a_tall_jacobian_runs_a_users_rule_on_arrays_only():
+    spread = tg.op(lambda x: np.full(30, x))
+    spread.backward("x")(lambda g, out, x: np.sum(g).item())
+    assert tg.jacobian(spread)(2.0).tolist() == [1] * 30

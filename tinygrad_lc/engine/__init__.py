@@ -10,7 +10,9 @@ tensor.py      an array and the node that made it
 operands.py    what an op does with arguments that are not tensors
 trees.py       nested lists, tuples and dicts
 op.py          `@op`: run a forward, record a node
-transforms.py  `grad`, `jvp`, `hessian` and their kin
+run.py         one recorded call of a function
+transforms.py  `grad`, `vjp`, `jvp` and `hvp`
+jacobians.py   `jacobian` and `hessian`
 
 The engine imports no op: ops register themselves with dispatch.py.
 """

@@ -32,6 +32,7 @@ class Op:
         functools.update_wrapper(self, forward)
         self.name: str = forward.__name__
         self.forward = _guarded(forward)
+        self.is_built_in = self.forward is forward
         self.elementwise = elementwise
         spec = inspect.getfullargspec(forward)
         self.arity = len(spec.args)  # not counting *arrays

@@ -1,0 +1,77 @@
+"""Whole matrices of derivatives, a row or a column at a time."""
+
+from __future__ import annotations
+
+import functools
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lc.engine.graph import Array, recording
+from tinygrad_lc.engine.run import ArgNums, Function, Run, run_on
+from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.engine.tracing import active_trace
+from tinygrad_lc.engine.trees import leaves, with_leaves
+
+
+def jacobian(f: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
+    """A function that returns, for each output and input, an array of shape `out + in`."""
+
+    @functools.wraps(f, updated=())
+    def evaluate(*args: Any, **kwargs: Any) -> Any:
+        run = run_on(f, argnums, has_aux, args, kwargs)
+        blocks = _by_columns(run) or _by_rows(run)
+        result = with_leaves(
+            run.out, [with_leaves(run.primals[0], map(run.release, row)) for row in blocks]
+        )
+        return (result, run.aux) if has_aux else result
+
+    return evaluate
+
+
+def _by_rows(run: Run) -> list[list[Array]]:
+    """The Jacobian's block for each output and input, from one walk for each output entry."""
+    outputs, blocks = leaves(run.out), []
+    for which, out in enumerate(outputs):
+        rows = []
+        for entry in range(out.size):
+            cotangents: list[Array] = [None] * len(outputs)
+            cotangents[which] = np.eye(1, out.size, entry, out.dtype).reshape(out.shape)
+            rows.append(run.pull(cotangents))
+        blocks.append([
+            (np.stack([row[n] for row in rows]) if rows else np.zeros(0, like.dtype))
+            .reshape(out.shape + like.shape)
+            for n, like in enumerate(node.value for node in run.inputs)
+        ])  # fmt: skip
+    return blocks
+
+
+def _by_columns(run: Run) -> list[list[Array]] | None:
+    """The same from one walk for each input entry, where that is quicker and sure to agree."""
+    inputs, outputs = [node.value for node in run.inputs], leaves(run.out)
+    is_tall = sum(out.size for out in outputs) > 2 * sum(x.size for x in inputs) + 8
+    # A user's rule may work on arrays alone, and inf would spread along other paths.
+    is_ours = all(node.op is None or node.op.is_built_in for node in run.reached)
+    if not (is_tall and is_ours) or run.is_nested or active_trace.get():
+        return None
+    with suppress(FloatingPointError), recording(False):
+        if _all_finite(outputs) and _all_finite(leaves((transposed := run.transposed()).out)):
+            columns = _by_rows(transposed)
+            return [
+                [
+                    np.moveaxis(block, range(x.ndim), range(-x.ndim, 0)).astype(x.dtype, order="C")
+                    for x, block in zip(inputs, (column[which] for column in columns), strict=True)
+                ]
+                for which in range(len(outputs))
+            ]
+    return None
+
+
+def _all_finite(tensors: list[Tensor]) -> bool:
+    return all(np.isfinite(tensor).all() for tensor in tensors)
+
+
+def hessian(f: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
+    """A function that returns the second derivatives of f."""
+    return jacobian(jacobian(f, argnums, has_aux), argnums, has_aux)
