@@ -1,4 +1,4 @@
-"""Functions that answer with plain NumPy. test_queries.py checks that they can return no floats."""
+"""Functions that answer with plain NumPy."""
 
 import numpy as np
 
