@@ -68,6 +68,8 @@ def _violations(scores: Any, labels: Any, margin: float, include_true_class: boo
     with stage("true-class score"):
         true_scores = ops.gather(scores, labels, keepdims=True)
     with stage("score difference"):
+        if type(margin) not in (int, float):  # a NumPy float64 would widen float32 scores
+            margin = as_array(margin, scores.dtype)
         # A zero in this matrix leaves the true class out. Taking its margin off the final loss
         # instead would cancel badly in float32.
         if include_true_class:

@@ -291,6 +291,8 @@ class Tensor(ArrayMethods):
         except UnsupportedError as unsupported:
             if isinstance(kwargs.get("out"), Tensor):
                 return IMPLEMENTATIONS["out="].call(function, args, **kwargs)
+            if isinstance(function, np.ufunc) and np.dtype(kwargs.get("dtype") or int).kind == "f":
+                return IMPLEMENTATIONS["dtype="].call(function, args, **kwargs)
             return _without_gradient(function, args, kwargs, unsupported)
         return apply(our_args, our_kwargs)
 

@@ -12,6 +12,7 @@ from tinygrad_lc.ops.images import *
 from tinygrad_lc.ops.indexing import *
 from tinygrad_lc.ops.inverses import *
 from tinygrad_lc.ops.joining import *
+from tinygrad_lc.ops.keywords import *
 from tinygrad_lc.ops.labels import *
 from tinygrad_lc.ops.missing import *
 from tinygrad_lc.ops.norms import *

@@ -44,10 +44,11 @@ def _extreme_skipping_nan(reduce: Callable[..., Array], loser: float) -> Callabl
         a: Any, axis: Axis = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
     ) -> Array:
         a = as_array(a)
-        best = reduce(_filled(a, loser), axis, keepdims=keepdims, initial=initial, where=where)
-        if initial is not None or a.dtype.kind != "f":
+        start = None if initial is None else _filled(initial, loser)
+        best = reduce(_filled(a, loser), axis, keepdims=keepdims, initial=start, where=where)
+        if a.dtype.kind != "f" or (initial is not None and not np.isnan(initial)):
             return best
-        return np.where(np.isnan(a).all(axis=axis, keepdims=keepdims), np.nan, best)
+        return np.where(_present(a, where).any(axis=axis, keepdims=keepdims), best, np.nan)
 
     return call
 

@@ -1,5 +1,6 @@
 """Flipping, rolling, repeating, inserting and deleting entries, and sliding windows."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,18 @@ def roll(x: Array, *, shift: Any, axis: Any = None) -> Array:
 @roll.backward("x")
 def _(g: Array, out: Array, x: Array, *, shift: Any, axis: Any = None) -> Array:
     return np.roll(g, (-np.array(shift, np.intp)).tolist(), axis)
+
+
+def _by_half(sign: int) -> Callable[..., Array]:
+    def shift(x: Array, axes: Any = None) -> Array:
+        axes = normalize_axis_tuple(range(x.ndim) if axes is None else axes, x.ndim, None, True)
+        return roll(x, shift=[sign * (x.shape[axis] // 2) for axis in axes], axis=axes)
+
+    return shift
+
+
+implements("numpy.fft.fftshift")(_by_half(1))  # by name, so that numpy.fft is not loaded
+implements("numpy.fft.ifftshift")(_by_half(-1))
 
 
 def _copies(a: Array, shape: list[int], stretched: list[int], merged: list[int]) -> Array:

@@ -166,6 +166,15 @@ def _polyder(p: Array, m: int = 1) -> Array:
     return p
 
 
+@implements(np.polyint)
+def _polyint(p: Array, m: int = 1) -> Array:
+    if m < 0:
+        raise ValueError(f"np.polyint needs an order of 0 or more, not {m}.")
+    for _ in range(operator.index(m)):
+        p = np.append(p / np.arange(len(p), 0, -1), 0)
+    return p
+
+
 def _aligned(*polynomials: Any) -> list[Array]:
     arrays = [np.atleast_1d(as_array(p)) for p in polynomials]
     return [np.pad(p, (max(map(len, arrays)) - len(p), 0)) for p in arrays]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tinygrad_lc.engine.dispatch import UnsupportedError, implements, name_of
+from tinygrad_lc.engine.dispatch import implements
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.operands import operand
 from tinygrad_lc.engine.tensor import Tensor
@@ -146,20 +146,3 @@ def _copyto(dst: Array, src: Any, casting: Any = "same_kind", where: Any = True)
     if not np.can_cast(given, dst.dtype, casting):
         raise TypeError(f"Cannot copy {given} to {dst.dtype} with casting={casting!r}.")
     assign(dst, ..., src if where is True else np.where(where, stored_as(src, dst.dtype), dst))
-
-
-@implements("out=")
-def _into(function: Any, args: Any, out: Any, **kwargs: Any) -> Tensor:
-    """A call whose `out=` is a tensor: the plain call, then an assignment."""
-    target, *others = out if isinstance(out, tuple) else (out,)
-    if others:
-        raise UnsupportedError(f"{name_of(function)} with several arrays as out=")
-    is_elementwise = isinstance(function, np.ufunc) and not function.signature
-    where = kwargs.pop("where", True) if is_elementwise else True
-    with np.errstate(all=None if where is True else "ignore"):  # NumPy would skip those entries
-        result = function(*args, **kwargs)
-    shape = np.broadcast_shapes(result.shape, target.shape) if is_elementwise else result.shape
-    if shape != target.shape:
-        raise ValueError(f"out= has shape {target.shape}, but the result has shape {shape}.")
-    _copyto(target, result, where=where)
-    return target

@@ -10,7 +10,7 @@ import numpy as np
 from tinygrad_lc.engine.dispatch import implements, name_of
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import LostGradientError, Tensor
-from tinygrad_lc.ops.dtypes import as_array
+from tinygrad_lc.ops.dtypes import as_array, floating
 from tinygrad_lc.ops.indexing import scatter
 from tinygrad_lc.ops.missing import nanmax, nanmin
 from tinygrad_lc.ops.probabilities import logsumexp
@@ -19,6 +19,7 @@ from tinygrad_lc.ops.reductions import (
     Axis,
     as_rows,
     keep_axes,
+    masked,
     maximum_of,
     minimum_of,
     prod_of,
@@ -27,6 +28,14 @@ from tinygrad_lc.ops.reductions import (
 
 __all__: list[str] = []
 
+
+def _log_total(
+    a: Array, axis: Axis, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Array:
+    total = logsumexp(masked(floating(a), where, -np.inf), axis=axis, keepdims=keepdims)
+    return total if initial is None else np.logaddexp(total, as_array(initial, total.dtype))
+
+
 REDUCTIONS: dict[np.ufunc, Callable[..., Array]] = {
     np.add: sum_of,
     np.multiply: prod_of,
@@ -34,7 +43,7 @@ REDUCTIONS: dict[np.ufunc, Callable[..., Array]] = {
     np.minimum: minimum_of,
     np.fmax: nanmax,
     np.fmin: nanmin,
-    np.logaddexp: logsumexp,
+    np.logaddexp: _log_total,
 }
 ASSOCIATIVE = [*REDUCTIONS, np.logaddexp2, np.hypot]
 WITH_EVERY_METHOD = [*ASSOCIATIVE, np.subtract, np.divide]
@@ -49,7 +58,7 @@ def _outer(ufunc: np.ufunc, a: Any, b: Any) -> Array:
     return ufunc(a.reshape(a.shape + (1,) * b.ndim), b)
 
 
-def _fold(ufunc: np.ufunc, a: Array, axis: Axis = 0, keepdims: bool = False) -> Array:
+def _fold(ufunc: np.ufunc, a: Array, axis: Axis = 0, *, keepdims: bool = False) -> Array:
     """A reduction that has no op of its own, one entry at a time."""
     entries = list(np.moveaxis(as_rows(a, axis), -1, 0))
     if not entries:

@@ -1,4 +1,4 @@
-"""Reading and assigning by index, the take family, diagonals and constructors."""
+"""Reading and assigning by index, the take family, out=, diagonals and constructors."""
 
 import operator
 
@@ -94,7 +94,8 @@ TAKING = [
     writing(np.place, cubes, masks, vectors),
     writing(np.copyto, cubes, arrays((4, 1)), where=masks | st.just(True)),
 ]
-WITH_OUT = [
+KEYWORDS = [
+    Case(np.multiply, broadcastable(), dtype=np.float64, covers=["dtype="]),
     Case(
         np.divide, cubes, scattered(SHAPE), masks, covers=["out="],
         call=lambda a, b, mask: np.divide(a, b * mask, out=np.ones_like(a), where=mask),
@@ -129,4 +130,4 @@ CONSTRUCTORS = [
     ),
     Case(np.geomspace, broadcastable(low=0.25), **spacing),
 ]
-CASES = INDEXING + TAKING + WITH_OUT + DIAGONALS + CONSTRUCTORS
+CASES = INDEXING + TAKING + KEYWORDS + DIAGONALS + CONSTRUCTORS

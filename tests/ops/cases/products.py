@@ -102,6 +102,7 @@ CASES = [
     Case(np.polyfit, scattered(7), shaped([(7,)], [(7, 2)]), st.integers(0, 2)),
     Case(np.polyfit, scattered(7), arrays(7), 1, w=np.arange(1, 8)),
     Case(np.polyder, vectors, st.integers(0, 2)),
+    Case(np.polyint, vectors, st.integers(0, 2)),
     Case(np.polyadd, vectors, vectors),
     Case(np.polysub, vectors, vectors),
 ]

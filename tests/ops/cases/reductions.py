@@ -17,7 +17,7 @@ matrix, untied_matrix = with_axis(arrays((3, 4))), with_axis(scattered((3, 4)))
 increasing = scattered(4).map(lambda x: np.cumsum(np.abs(x) + 0.25))
 positive_weights = scattered(4, low=0.5)
 wider = st.sampled_from([None, np.float64])
-q = st.sampled_from([0, 0.3, 1, [0.1, 0.5], np.array([[0.25], [0.9]]), np.float32(0.75)])
+q = st.sampled_from([0, 0.3, 1, [0.1, 0.5], np.array([[0.25], [0.9]]), np.float32(100 / 128)])
 method = st.sampled_from(["lower", "nearest", "midpoint", "hazen", "averaged_inverted_cdf"])
 
 # Each row and each column keeps at least two entries.

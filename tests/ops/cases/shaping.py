@@ -103,6 +103,7 @@ REARRANGING = [
     Case(np.rot90, cubes, st.integers(-4, 4), one_of((0, 1), (2, 0), (-1, 1))),
     Case(np.roll, with_axis(not_scalar, tuples=False), shift=st.integers(-5, 5)),
     Case(np.roll, cubes, (1, -2, 1), (0, 2, 2)),
+    *[Case(f, cubes, one_of(None, 1, (0, -2))) for f in (np.fft.fftshift, np.fft.ifftshift)],
     Case(np.tile, arrays(), one_of(0, 2, (2, 1), (1, 2, 1, 2))),
     Case(np.repeat, with_axis(not_scalar, tuples=False), repeats=st.integers(0, 3)),
     Case(np.repeat, cubes, hnp.arrays(int, 3, elements=st.integers(0, 2)), axis=1),

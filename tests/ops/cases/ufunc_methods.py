@@ -1,6 +1,8 @@
 """reduce, accumulate, reduceat, outer and at."""
 
+import numpy as np
 from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
 
 from tests.ops.harness import Case
 from tests.ops.strategies import scattered
@@ -24,6 +26,10 @@ def applied_at(ufunc):
 
 
 CASES = [
+    *[
+        Case(ufunc.reduce, matrix, axis, initial=start, where=hnp.arrays(bool, 4))
+        for ufunc, start in [(np.logaddexp, 0.5), (np.fmax, np.nan), (np.multiply, 2)]
+    ],
     *[Case(ufunc.outer, pair) for ufunc in WITH_EVERY_METHOD + WITH_OUTER_ALONE],
     *[
         case
