@@ -15,6 +15,7 @@ from tinygrad_lc.engine.tensor import LostGradientError, Tensor
 from tinygrad_lc.engine.tracing import active_trace
 from tinygrad_lc.engine.walk import Sparse
 from tinygrad_lc.ops.queries import values_of
+from tinygrad_lc.ops.shortcuts import add_at
 
 __all__ = ["getitem", "scatter", "setitem"]
 
@@ -35,7 +36,7 @@ def scatter(*values: Array, indices: list[Any], shape: tuple[int, ...], dtype: A
     total = np.zeros(shape, dtype)
     for index, value in zip(indices, values, strict=True):
         if _may_repeat(index):
-            np.add.at(total, index, value)
+            add_at(total, index, value)
         else:
             total[index] += value
     return total

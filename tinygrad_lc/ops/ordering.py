@@ -12,6 +12,7 @@ from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.ops.dtypes import as_array, floating
 from tinygrad_lc.ops.queries import values_of
 from tinygrad_lc.ops.reductions import Axis, as_rows, keep_axes, reduced_axes
+from tinygrad_lc.ops.shortcuts import ranks
 
 __all__ = ["partition", "sort"]
 
@@ -24,7 +25,7 @@ def sort(x: Array, *, axis: int | None = -1, kind: Any = None, stable: Any = Non
 
 @sort.backward("x")
 def _(g: Array, out: Array, x: Array, *, axis: int | None = -1, **_: Any) -> Array:
-    return np.take_along_axis(g, _ranks(x, axis), axis).reshape(x.shape)
+    return np.take_along_axis(g, ranks(x, axis), axis).reshape(x.shape)
 
 
 @op(implements=np.partition)
@@ -35,12 +36,7 @@ def partition(x: Array, *, kth: Any, axis: int | None = -1) -> Array:
 @partition.backward("x")
 def _(g: Array, out: Array, x: Array, *, kth: Any, axis: int | None = -1) -> Array:
     by_rank = np.take_along_axis(g, np.argsort(out, axis=axis, stable=True), axis)
-    return np.take_along_axis(by_rank, _ranks(x, axis), axis).reshape(x.shape)
-
-
-def _ranks(x: Array, axis: int | None) -> Array:
-    """Where sorting puts each entry."""
-    return np.argsort(np.argsort(x, axis=axis, stable=True), axis=axis)
+    return np.take_along_axis(by_rank, ranks(x, axis), axis).reshape(x.shape)
 
 
 @implements(np.unique)

@@ -34,12 +34,12 @@ def where(condition: Array, a: Array, b: Array) -> Array:
 
 @where.backward("a")
 def _(g: Array, out: Array, condition: Array, a: Array, b: Array) -> Array:
-    return np.where(condition, g, 0)
+    return zero_where(np.logical_not(condition), g)
 
 
 @where.backward("b")
 def _(g: Array, out: Array, condition: Array, a: Array, b: Array) -> Array:
-    return np.where(condition, 0, g)
+    return zero_where(~np.logical_not(condition), g)
 
 
 @where.backward("condition")
