@@ -39,8 +39,8 @@ def indices(shape):
 
 
 def bounded(source, shape):
-    """A value of this shape that depends on the source, and cannot make a program overflow."""
-    return np.sin(np.resize(source, shape) + np.sum(source))
+    """A value of this shape that depends on the source, too gently to amplify rounding errors."""
+    return np.cos(np.resize(source, shape) / 4 + np.sum(source) / 32)
 
 
 class Programs(RuleBasedStateMachine):

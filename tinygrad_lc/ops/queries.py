@@ -19,7 +19,7 @@ QUERIES: list[Callable[..., Any]] = [
     *COMPARISONS, *CONNECTIVES, np.logical_not, np.any, np.all,
     *[ufunc.outer for ufunc in COMPARISONS + CONNECTIVES],
     *[ufunc.reduce for ufunc in CONNECTIVES], *[ufunc.accumulate for ufunc in CONNECTIVES],
-    np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert,
+    np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.left_shift, np.right_shift,
     np.isnan, np.isinf, np.isfinite, np.isneginf, np.isposinf, np.signbit, np.isreal, np.iscomplex,
     np.isclose, np.allclose, np.array_equal, np.array_equiv, np.isin,
     np.argmax, np.argmin, np.nanargmax, np.nanargmin, np.argsort, np.argpartition, np.lexsort,

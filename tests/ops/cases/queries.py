@@ -20,7 +20,7 @@ ARGUMENTS = {
     np.lexsort: ((Y, -Y),),
     np.can_cast: (X, np.float32),
 }
-ON_BITS = [np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert]
+ON_BITS = [np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.left_shift, np.right_shift]
 
 
 def on_bits(ufunc):
