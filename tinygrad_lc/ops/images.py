@@ -33,11 +33,12 @@ def unfold(
 ) -> Array:
     """Every window of (N, C, H, W) images, as (C, pixels of a window, rows, columns, N)."""
     padded = images.transpose(1, 2, 3, 0)
+    reads_of_a_pixel = size[0] * size[1] / (stride[0] * stride[1])
     if padding != NO_PADDING:
         padded, inside = _canvas(images.shape, padding, fill, images.dtype)
         inside[...] = images.transpose(1, 2, 3, 0)
-    elif type(padded) is np.ndarray and padded.strides[-1] != padded.itemsize:
-        padded = padded.copy()  # rearrange the pixels once, and not for each pixel of a window
+    elif reads_of_a_pixel > 4 and type(padded) is np.ndarray:
+        padded = np.ascontiguousarray(padded)  # rearrange them once, and not at each read
     counts = window_counts(images.shape, size, stride, dilation, padding)
     windows = np.empty((len(padded), size[0] * size[1], *counts, len(images)), images.dtype)
     for pixel, places in enumerate(_places(size, stride, dilation, counts)):
