@@ -1,12 +1,13 @@
 import numpy as np
 import workloads
+from workloads import REG  # a compiled function may read a constant, but not another module
 
 import tinygrad_lc as tg
 
 
 def hinge(xp, params, X, y):
     (W,) = params
-    return tg.losses.hinge_loss(X @ W, y) + workloads.REG * np.sum(W * W)
+    return tg.losses.hinge_loss(X @ W, y) + REG * np.sum(W * W)
 
 
 LOSSES = {**workloads.LOSSES, "hinge": hinge}

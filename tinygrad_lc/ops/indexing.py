@@ -13,6 +13,7 @@ from tinygrad_lc.engine.op import op
 from tinygrad_lc.engine.operands import IMMUTABLE, operand
 from tinygrad_lc.engine.tensor import LostGradientError, Tensor
 from tinygrad_lc.engine.tracing import active_trace
+from tinygrad_lc.engine.tracing import fillable
 from tinygrad_lc.engine.walk import Sparse
 from tinygrad_lc.ops.queries import values_of
 from tinygrad_lc.ops.shortcuts import add_at
@@ -33,7 +34,7 @@ def _(g: Array, out: Array, x: Array, *index: Any) -> Sparse:
 @op(implements=Sparse)
 def scatter(*values: Array, indices: list[Any], shape: tuple[int, ...], dtype: Any) -> Array:
     """Zeros, with each of the values added at its index. The walk sums sparse gradients so."""
-    total = np.zeros(shape, dtype)
+    total = fillable(np.zeros(shape, dtype))
     for index, value in zip(indices, values, strict=True):
         if _may_repeat(index):
             add_at(total, index, value)

@@ -1,0 +1,198 @@
+"""The compiled function: a short list of programs, of which a call runs the first that fits."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinygrad_lc.compiler.names import term_of
+from tinygrad_lc.compiler.program import (
+    RETURN,
+    CompileError,
+    Program,
+    form_of,
+    is_named_tuple,
+    map_nested,
+)
+from tinygrad_lc.compiler.purity import Purity
+from tinygrad_lc.compiler.runner import CONTEXT, MISMATCH, Runner, as_tensor
+from tinygrad_lc.compiler.simplify import simplify, with_own_results
+from tinygrad_lc.compiler.trace import Trace
+from tinygrad_lc.compiler.tracers import Tracer
+from tinygrad_lc.compiler.tune import tune
+from tinygrad_lc.engine.tensor import Tensor, wrap
+from tinygrad_lc.engine.tracing import active_trace
+from tinygrad_lc.engine.trees import leaves
+
+MAX_PROGRAMS = 32
+
+
+class _Entry(NamedTuple):
+    run: Callable[..., Any]
+    program: Program
+    arguments: Any  # (args, kwargs), with terms in place of what is traced
+
+
+class Compiled:
+    """What `tg.compile` returns. Call it as you would the function."""
+
+    __wrapped__: Callable[..., Any]
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise TypeError(f"tg.compile needs a function, not {type(function).__name__}.")
+        functools.update_wrapper(self, function, updated=())
+        self.traces = 0  # how many programs were made
+        self.eager_calls = 0  # how many calls no program could serve
+        self._entries: tuple[_Entry, ...] = ()  # latest first; replaced whole, so threads can share
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        entries = self._entries
+        for entry in entries:
+            try:
+                result = CONTEXT.copy().run(entry.run, args, kwargs)
+            except Exception:
+                break
+            if result is not MISMATCH:
+                if entry is not entries[0]:
+                    self._put_first(entry)
+                return result
+        else:
+            given = leaves((args, kwargs))
+            if not any(isinstance(x, Tensor) and x.requires_grad for x in given):
+                entry = contextvars.Context().run(_compile, self.__wrapped__, args, kwargs)
+                self.traces += 1
+                self._put_first(entry)
+                try:
+                    if (result := CONTEXT.copy().run(entry.run, args, kwargs)) is not MISMATCH:
+                        return result
+                except Exception:
+                    pass
+        self.eager_calls += 1  # a guard failed, or a gradient has to flow through this call
+        return self.__wrapped__(*args, **kwargs)
+
+    def _put_first(self, entry: _Entry) -> None:
+        others = [other for other in self._entries if other is not entry]
+        self._entries = (entry, *others[: MAX_PROGRAMS - 1])
+
+    @property
+    def source(self) -> str:
+        """The latest call's program, as plain NumPy without the guards."""
+        from tinygrad_lc.compiler.source import source  # most programs are never read
+
+        if not self._entries:
+            raise AttributeError(
+                "There is no source yet. Call the function first, with arrays or with tensors "
+                "that do not require a gradient."
+            )
+        return source(self.__wrapped__, *self._entries[0][1:])
+
+    def __reduce__(self) -> Any:
+        return Compiled, (self.__wrapped__,)
+
+
+def compile(function: Callable[..., Any]) -> Compiled:
+    """Turn a pure function, such as `tg.value_and_grad(f)`, into straight-line NumPy.
+
+    It is traced on the first call with each set of shapes and dtypes. After a call, `.source` is
+    the code. What cannot be shown to be pure is refused with a `CompileError`.
+    """
+    return Compiled(function)
+
+
+@np.errstate(all="call", call=lambda *_: None)  # quiet, yet not "ignore": see Term.silenced
+def _compile(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> _Entry:
+    purity = Purity()
+    twin = purity.admit(function, getattr(function, "__name__", type(function).__name__))
+    admitted = _admitted(purity, (args, kwargs))
+    failure = None
+    try:
+        program, arguments = _trace(purity, twin, admitted)
+    except Exception as error:
+        failure = error
+    if failure:  # perhaps it is the call that is wrong, and then the eager error says how
+        copies = map_nested(lambda x: x.copy() if hasattr(x, "strides") else _detached(x), admitted)
+        twin(*copies[0], **copies[1])
+        if isinstance(failure, CompileError):
+            raise failure
+        raise CompileError(f"The function runs, but cannot be traced: {failure}") from failure
+
+    program, runner = simplify(program), Runner()
+    runner.expect_unchanged(purity.watched.values())
+    runner.expect("args", args, arguments[0])
+    runner.expect("kwargs", kwargs, arguments[1])
+    runner.compute(with_own_results(tune(program)))
+    return _Entry(runner.function(), program, arguments)
+
+
+def _detached(item: Any) -> Any:
+    return item.detach() if isinstance(item, Tensor) else item
+
+
+def _is_traced(item: Any) -> bool:
+    """Whole numbers are not traced, since they often give a shape or the length of a loop."""
+    if type(item) is np.ndarray:
+        return item.dtype.kind in "fiubc"
+    return type(item) in (float, complex) or isinstance(item, Tensor | np.inexact)
+
+
+def _admitted(purity: Purity, item: Any) -> Any:
+    """The arguments, with a twin for each function among them."""
+    if type(item) is dict:
+        return {purity.admit(key, "a key"): _admitted(purity, x) for key, x in item.items()}
+    if is_named_tuple(type(item)):
+        return purity.admit(type(item), type(item).__name__)(*_admitted(purity, tuple(item)))
+    if type(item) in (tuple, list):
+        return type(item)(_admitted(purity, part) for part in item)
+    if _is_traced(item):
+        return item
+    try:
+        return purity.admit(item, getattr(item, "__name__", "an argument"))
+    except CompileError:
+        if callable(item) and hasattr(item, "__name__"):
+            raise
+        found = f"dtype {item.dtype}" if type(item) is np.ndarray else type(item).__name__
+        raise CompileError(
+            f"An argument of {found} cannot be compiled. Pass the arrays and numbers that it "
+            "holds, alone or in tuples, lists and dicts."
+        ) from None
+
+
+def _trace(purity: Purity, twin: Callable[..., Any], admitted: Any) -> tuple[Program, Any]:
+    trace = Trace(purity)
+
+    def enter(item: Any) -> Any:
+        if isinstance(item, Tensor):
+            return wrap(trace.input(item._current()._value))
+        return trace.input(item) if _is_traced(item) else item
+
+    def leave(item: Any) -> Any:
+        if isinstance(item, Tensor):
+            if item._is_tracked:
+                raise CompileError("The function returns a tracked tensor. Return its .detach().")
+            return trace.add(as_tensor, (leave(item._value),), {}, form_of(item))
+        item = trace.operand(item)
+        return item.term if isinstance(item, Tracer) else item
+
+    def state() -> Any:
+        return map_nested(lambda item: term_of(item) or item, (args, kwargs))
+
+    args, kwargs = map_nested(enter, admitted)
+    arguments = state()
+    token = active_trace.set(trace)
+    try:
+        result = map_nested(leave, twin(*args, **kwargs))
+    finally:
+        active_trace.reset(token)
+    if state() != arguments:
+        raise CompileError(
+            "The function changes a list, a dict or a tensor that it was given, so it is not "
+            "pure. Change a copy, and return that."
+        )
+    trace.names.finish()
+    trace.add(RETURN, (result,), {}, form_of(None))
+    return trace.terms, arguments

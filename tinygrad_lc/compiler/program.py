@@ -1,0 +1,235 @@
+"""A program is a list of terms. Each term is one call on earlier terms, and the last returns."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# These stand in place of a function. A constant's value, or the result, is the one argument.
+INPUT, CONSTANT, RETURN = "input", "constant", "return"
+
+
+class CompileError(Exception):
+    """The function cannot be shown to be pure and straight-line."""
+
+    __module__ = "tinygrad_lc"
+
+
+class Form(NamedTuple):
+    """All that is known of a value ahead of time."""
+
+    kind: type  # ndarray, a NumPy scalar, a Python number, or a sequence of results
+    shape: tuple[int, ...] = ()
+    dtype: Any = None
+    order: str = ""  # "C" or "F", if it is contiguous
+
+
+def form_of(value: Any) -> Form:
+    if not isinstance(value, np.ndarray | np.generic):
+        return Form(type(value))
+    order = "C" if value.flags.c_contiguous else "F" if value.flags.f_contiguous else ""
+    return Form(type(value), value.shape, value.dtype, order)
+
+
+class Term:
+    """`function(*args, **kwargs)`. Terms may sit anywhere inside the arguments."""
+
+    name: str | None = None  # the user's name for it
+    hint: str | None = None  # a name to fall back on
+    stage: str | None = None
+    is_backward = False
+    silenced: tuple[str, ...] = ()  # the floating-point errors that np.errstate ignored here
+
+    def __init__(self, function: Any, args: Any, kwargs: dict[str, Any], form: Form) -> None:
+        self.function, self.args, self.kwargs, self.form = function, args, kwargs, form
+        self.shape, self.dtype = form.shape, form.dtype
+        self.operands = [part for part in parts_of((args, kwargs)) if type(part) is Term]
+        self.is_constant: bool = function is not INPUT and all(t.is_constant for t in self.operands)
+
+
+Program = list[Term]
+
+
+class Method(NamedTuple):
+    """`Method("astype")(x, float)` is `x.astype(float)`."""
+
+    name: str
+
+    def __call__(self, array: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(array, self.name)(*args, **kwargs)
+
+
+class Write(NamedTuple):
+    """A call that changes an array: its first argument, or else its `out=`.
+
+    As a term it means a changed copy. The copy is left out if the old value is not needed again.
+    """
+
+    function: Any
+    is_out: bool = False
+
+    def __call__(self, target: np.ndarray, *args: Any, **kwargs: Any) -> np.ndarray:
+        return self.in_place(target.copy("K"), *args, **kwargs)
+
+    def in_place(self, target: np.ndarray, *args: Any, **kwargs: Any) -> np.ndarray:
+        if self.is_out:
+            self.function(*args, out=target, **kwargs)
+        else:
+            self.function(target, *args, **kwargs)
+        return target
+
+
+class Opaque:
+    """An op's forward or rule that needs real values, and so stays one call."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.op_name, self.rule = function, function.__name__, ""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+# ---- guards. When one fails the call is made again eagerly, which gives the careful pass over a
+# NaN, or the error that names a bad label, with no second copy of either.
+
+
+class Deviation(Exception):
+    """This call does not go the way that the traced one did."""
+
+
+def require_truth(condition: Any, expected: bool) -> None:
+    if bool(condition) is not expected:
+        raise Deviation
+
+
+def require_no_nan(gradient: Any) -> None:
+    if gradient.ndim:
+        gradient = gradient.item(gradient.argmax())  # a NaN if there is one; quicker than isnan
+    if gradient != gradient:
+        raise Deviation
+
+
+def require_indices(indices: np.ndarray, limit: int) -> None:
+    unsigned = indices.view(np.uintp)  # a negative index turns into a huge one
+    if unsigned.item(unsigned.argmax()) >= limit:
+        raise Deviation
+
+
+def require_outline(result: Any, expected: Any) -> None:
+    if outline(result) != expected:
+        raise Deviation
+
+
+def outline(result: Any) -> Any:
+    return map_nested(lambda part: form_of(part)[:3], result)
+
+
+GUARDS = {require_truth, require_no_nan, require_indices, require_outline}
+
+# ---- what is known of NumPy's functions. Of any other, the compiler assumes the worst.
+
+ASTYPE, COPY, DOT, RAVEL, RESHAPE, TAKE, TRANSPOSE = map(
+    Method, ["astype", "copy", "dot", "ravel", "reshape", "take", "transpose"]
+)
+# Each operator's symbol, its precedence in Python, and the ufunc that it runs on arrays.
+OPERATORS: dict[Any, tuple[str, int, np.ufunc]] = {
+    operator.lt: ("<", 1, np.less),
+    operator.le: ("<=", 1, np.less_equal),
+    operator.gt: (">", 1, np.greater),
+    operator.ge: (">=", 1, np.greater_equal),
+    operator.eq: ("==", 1, np.equal),
+    operator.ne: ("!=", 1, np.not_equal),
+    operator.or_: ("|", 2, np.bitwise_or),
+    operator.xor: ("^", 3, np.bitwise_xor),
+    operator.and_: ("&", 4, np.bitwise_and),
+    operator.lshift: ("<<", 5, np.left_shift),
+    operator.rshift: (">>", 5, np.right_shift),
+    operator.add: ("+", 6, np.add),
+    operator.sub: ("-", 6, np.subtract),
+    operator.mul: ("*", 7, np.multiply),
+    operator.matmul: ("@", 7, np.matmul),
+    operator.truediv: ("/", 7, np.divide),
+    operator.floordiv: ("//", 7, np.floor_divide),
+    operator.mod: ("%", 7, np.remainder),
+    operator.neg: ("-", 8, np.negative),
+    operator.pos: ("+", 8, np.positive),
+    operator.invert: ("~", 8, np.invert),
+    operator.pow: ("**", 9, np.power),
+}
+REDUCTIONS = {np.sum, np.mean, np.prod, np.max, np.min, np.any, np.all, np.argmax, np.argmin}
+# The result's shape follows from shapes and settings. The first kind returns new memory.
+FRESH = {
+    *OPERATORS, *REDUCTIONS, ASTYPE, COPY, DOT, TAKE, abs, np.where, np.dot, np.vdot, np.outer,
+    np.copy, np.array, np.stack, np.concatenate, np.cumsum, np.cumprod, np.sort, np.argsort,
+    np.take, np.take_along_axis, np.clip, np.zeros, np.ones, np.full, np.eye, np.arange,
+}  # fmt: skip
+VIEWS = {
+    operator.getitem, RAVEL, RESHAPE, TRANSPOSE, np.asarray, np.reshape, np.ravel, np.transpose,
+    np.matrix_transpose, np.swapaxes, np.moveaxis, np.expand_dims, np.squeeze, np.broadcast_to,
+}  # fmt: skip
+
+
+def is_fresh(term: Term) -> bool:
+    """Whether the term is sure to share no memory with anything earlier."""
+    function = term.function
+    if function in FRESH:
+        return "copy" not in term.kwargs
+    return type(function) is Write or isinstance(getattr(function, "__self__", function), np.ufunc)
+
+
+def elementwise_ufunc(term: Term) -> np.ufunc | None:
+    ufunc = OPERATORS[term.function][2] if term.function in OPERATORS else term.function
+    is_plain = isinstance(ufunc, np.ufunc) and not ufunc.signature and ufunc.nout == 1
+    return ufunc if is_plain and not term.kwargs else None
+
+
+def overwritable(program: Program, when: dict[Term, int]) -> set[tuple[Term, Term]]:
+    """The pairs (term, operand) where the term may write its result over that operand.
+
+    `when` numbers the statement that computes each term.
+    """
+    memory: dict[Term, set[Term]] = {}  # the fresh terms that each may be a view of
+    last_use: dict[Term, int] = {}
+    for term in program:
+        shared = {owner for operand in term.operands for owner in memory[operand]}
+        for owner in shared:
+            last_use[owner] = max(when[term], last_use.get(owner, 0))
+        memory[term] = {term} if is_fresh(term) else shared
+    return {
+        (term, operand)
+        for term in program
+        if type(term.function) is Write or elementwise_ufunc(term)
+        for operand in term.operands
+        if last_use.get(operand) == when[term]
+        and sum(operand in memory[other] for other in term.operands) == 1
+    }
+
+
+# ---- nested arguments
+
+
+def map_nested(function: Callable[[Any], Any], item: Any) -> Any:
+    """Apply a function to all that is inside tuples, lists, dicts and slices."""
+    kind = type(item)
+    if kind is tuple or kind is list:
+        return kind([map_nested(function, part) for part in item])
+    if kind is dict:
+        return {key: map_nested(function, part) for key, part in item.items()}
+    if kind is slice:
+        return slice(function(item.start), function(item.stop), function(item.step))
+    if is_named_tuple(kind):
+        return item._make([map_nested(function, part) for part in item])
+    return function(item)
+
+
+def is_named_tuple(kind: type) -> bool:
+    return issubclass(kind, tuple) and hasattr(kind, "_make")
+
+
+def parts_of(item: Any) -> list[Any]:
+    found: list[Any] = []
+    map_nested(found.append, item)
+    return found

@@ -1,0 +1,192 @@
+"""Rewrites that make a program shorter, whatever is to run it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lc.compiler.program import (
+    ASTYPE,
+    CONSTANT,
+    COPY,
+    GUARDS,
+    INPUT,
+    OPERATORS,
+    RESHAPE,
+    RETURN,
+    Program,
+    Term,
+    Write,
+    form_of,
+    is_fresh,
+    map_nested,
+)
+
+# Gives a term that computes the same, or None. One of another form is not taken.
+Rule = Callable[[Term], Any]
+
+_AS_OPERATOR = {ufunc: function for function, (_, _, ufunc) in OPERATORS.items()}
+_CONVERSIONS = {ASTYPE, COPY, RESHAPE, np.copy, np.array, np.asarray, np.reshape, np.broadcast_to}
+
+
+def simplify(program: Program) -> Program:
+    return pruned(rewritten(pruned(program), [_spelled_one_way, _unchanged]))
+
+
+def rewritten(program: Program, rules: Sequence[Rule]) -> Program:
+    """Apply the rules until none fits, and compute equal terms only once."""
+    settled: dict[Term, Term] = {}
+    by_meaning: dict[Any, Term] = {}
+
+    def settle(old: Any) -> Any:
+        if type(old) is not Term:
+            return old
+        if old not in settled:
+            term = old
+            if any(settle(operand) is not operand for operand in old.operands):
+                term = Term(old.function, *map_nested(settle, (old.args, old.kwargs)), old.form)
+                _inherit(term, old)
+            for rule in rules:
+                if (better := rule(term)) and better.form == term.form:
+                    term = settle(better if better in settled else _inherit(better, old))
+                    break
+            else:
+                term = by_meaning.setdefault(_meaning(term), term)
+            term.name = term.name or old.name
+            settled[old] = settled[term] = term
+        return settled[old]
+
+    for term in program:
+        settle(term)
+    return list(by_meaning.values())
+
+
+def _inherit(new: Term, old: Term) -> Term:
+    new.name, new.hint, new.stage = old.name, old.hint, old.stage
+    new.is_backward, new.silenced = old.is_backward, old.silenced
+    return new
+
+
+def _meaning(term: Term) -> Any:
+    if term.function in (INPUT, RETURN):
+        return term
+    if term.function is CONSTANT:
+        value = term.args[0]
+        return (term.form, value.tobytes()) if term.dtype else term
+    return (term.function, _hashable(term.args), _hashable(term.kwargs))
+
+
+def _hashable(item: Any) -> Any:
+    kind = type(item)
+    if kind is Term:
+        return item
+    if isinstance(item, tuple | list):
+        return (kind, *map(_hashable, item))
+    if kind is dict or kind is slice:
+        return (kind, _hashable([*item.items()] if kind is dict else item.__reduce__()[1]))
+    return (kind, item, str(item))  # 1, 1.0 and True are equal in Python, as are 0.0 and -0.0
+
+
+def pruned(program: Program, keep_checks: bool = True) -> Program:
+    """Without the terms that nothing needs."""
+    needed = {term for term in program if term.function in (INPUT, RETURN)}
+    for term in reversed(program):
+        if term in needed or (keep_checks and _can_fail(term)):
+            needed.update([term, *term.operands])
+    return [term for term in program if term in needed]
+
+
+def _can_fail(term: Term) -> bool:
+    """A guard, a traced index, or arithmetic on Python's numbers, such as 1 / 0."""
+    if term.function is operator.getitem or type(term.function) is Write:
+        return any(not t.is_constant and t.form.dtype != float for t in term.operands[1:])
+    if term.function in (np.take, np.take_along_axis):
+        return not term.is_constant
+    return term.function in GUARDS or (term.form.kind is float and not term.is_constant)
+
+
+def with_own_results(program: Program) -> Program:
+    """Copy each returned array that may share memory with an argument, a constant or another."""
+    terms, returned = program[:-1], set()
+
+    def own(item: Any) -> Any:
+        if type(item) is not Term or item.form.kind is not np.ndarray:
+            return item
+        if item in returned or not is_fresh(item):
+            terms.append(Term(np.copy, (item,), {}, item.form))
+            terms[-1].stage, terms[-1].is_backward = item.stage, item.is_backward
+            return terms[-1]
+        returned.add(item)
+        return item
+
+    result = map_nested(own, program[-1].args)
+    return [*terms, Term(RETURN, result, program[-1].kwargs, program[-1].form)]
+
+
+# ---- for writing rules
+
+
+def call(function: Any, *args: Any, **kwargs: Any) -> Term:
+    """A new term. NumPy works out its form, from zeros in place of the operands."""
+
+    def example(item: Any) -> Any:
+        if type(item) is not Term:
+            return item
+        if item.function is CONSTANT:
+            return item.args[0]
+        if item.form.kind is not np.ndarray:
+            return item.form.kind(1)
+        return np.zeros(item.shape, item.dtype, item.form.order or "C")  # type: ignore[call-overload]
+
+    args = tuple(constant(arg) if type(arg) is np.ndarray else arg for arg in args)
+    with np.errstate(all="ignore"):
+        return Term(function, args, kwargs, form_of(function(*map_nested(example, args), **kwargs)))
+
+
+def constant(value: Any) -> Term:
+    return Term(CONSTANT, (value,), {}, form_of(value))
+
+
+def value_of(item: Any) -> Any:
+    """The value of a literal or a constant term, or else None."""
+    if type(item) is not Term:
+        return item
+    return item.args[0] if item.function is CONSTANT else None
+
+
+# ---- the rules
+
+
+def _spelled_one_way(term: Term) -> Term | None:
+    """`np.add(a, b)` as `a + b`, and `np.reshape(x, s)` as `x.reshape(s)`."""
+    function, args = term.function, term.args
+    if term.kwargs or not args or type(args[0]) is not Term or args[0].dtype is None:
+        return None
+    if function in _AS_OPERATOR and function is not np.power and args[0].form.kind is np.ndarray:
+        return Term(_AS_OPERATOR[function], args, {}, term.form)
+    if function is np.dot and all(type(x) is Term and len(x.shape) in (1, 2) for x in args):
+        return Term(operator.matmul, args, {}, term.form)
+    if function is np.reshape and len(args) == 2:
+        return Term(RESHAPE, args, {}, term.form)
+    return None
+
+
+def _unchanged(term: Term) -> Any:
+    """A call that gives back its operand. Terms are never written, so even a copy does."""
+    function, args = term.function, term.args
+    if function is operator.mul or function is operator.truediv:
+        for kept, other in [args, args[::-1]] if function is operator.mul else [args]:
+            if type(kept) is Term and np.ndim(one := value_of(other)) == 0 and one == 1:
+                return kept
+    elif not args or type(first := args[0]) is not Term:
+        return None
+    elif function in _CONVERSIONS or (function is operator.getitem and args[1] is ...):
+        return first
+    elif function == Write(operator.setitem):  # the end of `x[i] += v`, which writes x[i] twice
+        read = args[2]
+        is_read = type(read) is Term and read.function is operator.getitem
+        return first if is_read and _hashable(read.args) == _hashable(args[:2]) else None
+    return None

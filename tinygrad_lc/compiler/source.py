@@ -1,0 +1,275 @@
+"""A program as text for people: the user's names, the stages as comments, and no guards."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import keyword
+import operator
+import sys
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lc.compiler.program import (
+    CONSTANT,
+    COPY,
+    INPUT,
+    OPERATORS,
+    REDUCTIONS,
+    RESHAPE,
+    RETURN,
+    Method,
+    Opaque,
+    Program,
+    Term,
+    Write,
+    overwritable,
+    parts_of,
+)
+from tinygrad_lc.compiler.purity import is_immutable
+from tinygrad_lc.compiler.runner import as_tensor
+from tinygrad_lc.compiler.simplify import pruned, with_own_results
+
+ATOM = 10  # the precedence of a name or a call, above that of every operator
+MAX_INLINED = 4  # calls in one expression that becomes part of another
+_HOMES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks", "scipy.special", "math")
+_RESERVED = {"np", "math", "scipy", "abs", "round", "divmod", "slice", "range", "complex", "int"}
+_RESERVED |= {"float", "bool", "str"}
+
+
+def source(function: Callable[..., Any], program: Program, arguments: Any) -> str:
+    return Source(with_own_results(pruned(program, keep_checks=False))).text(function, *arguments)
+
+
+class Source:
+    def __init__(self, program: Program) -> None:
+        self.program, self.imports = program, {"import numpy as np"}
+        self.names: dict[Term, str] = {}
+        opaque = [term.function for term in program if type(term.function) is Opaque]
+        reserved = _RESERVED | {_identifier(call.op_name) for call in opaque}
+        self.busy_until = dict.fromkeys(reserved, len(program))  # a name is used again after that
+
+        # A term that has no name and one use is written out where it is used.
+        uses = Counter(operand for term in program for operand in term.operands)
+        user = {operand: term for term in program for operand in term.operands}
+        self.inlined: dict[Term, int] = {}  # with the number of calls in each
+        for term in program[:-1]:
+            size = 1 + sum(self.inlined.get(operand, 0) for operand in term.operands)
+            is_here = uses[term] == 1 and _heading(user[term]) in (_heading(term), None)
+            is_small = term.function is CONSTANT and len(self._array(term.args[0])) < 40
+            is_statement = term.function is INPUT or type(term.function) in (Write, Opaque)
+            if not (term.name or is_statement) and (is_small or (is_here and size <= MAX_INLINED)):
+                self.inlined[term] = size
+        self.when = {term: n for n, term in enumerate(program)}
+        self.last_use: dict[Term, int] = {}
+        for term in reversed(program):
+            if term in self.inlined:
+                self.when[term] = self.last_use[term]
+            for operand in term.operands:
+                self.last_use[operand] = max(self.when[term], self.last_use.get(operand, 0))
+        self.spent = overwritable(program, self.when)
+
+    def text(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> str:
+        title = self._claim(getattr(function, "__name__", "compiled"), -1, -1)
+        wanted = [*_parameter_names(function, args), *kwargs]
+        roots = [self._claim(name, -1, len(self.program)) for name in wanted]
+        body = []
+        for root, argument in zip(roots, [*args, *kwargs.values()], strict=True):
+            body += self._unpacked(root, root, argument)
+        heading = None
+        for term in self.program[:-1]:
+            if term.function is not INPUT and term not in self.inlined:
+                if heading != (heading := _heading(term)):
+                    body += ["", f"# {heading}"]
+                body += self._statements(term)
+        result = self.program[-1].args[0]
+        text = self._text(result)
+        body += ["", f"return {text[1:-1] if type(result) is tuple and result else text}"]
+        signature = ", ".join([*roots[: len(args)], *["*"] * bool(kwargs), *roots[len(args) :]])
+        lines = [*sorted(self.imports), "", "", f"def {title}({signature}):"]
+        return "\n".join([*lines, *[f"    {line}".rstrip() for line in body], ""])
+
+    def _claim(self, wanted: str, now: int, until: int) -> str:
+        wanted = _identifier(wanted)
+        candidates = itertools.chain([wanted], (f"{wanted}_{n}" for n in itertools.count(2)))
+        name = next(name for name in candidates if self.busy_until.get(name, -1) <= now)
+        self.busy_until[name] = until
+        return name
+
+    def _unpacked(self, path: str, hint: str, item: Any) -> Iterator[str]:
+        """A line for each part of an argument, which says what it was traced for."""
+        if type(item) is Term:
+            form = f"{item.dtype} {item.shape}" if item.dtype else item.form.kind.__name__
+            if path.isidentifier():
+                self.names[item] = path
+                yield f"# {path}: {form}"
+            else:
+                self.names[item] = self._claim(item.name or hint, -1, len(self.program))
+                yield f"{self.names[item]} = {path}  # {form}"
+        elif isinstance(item, tuple | list | dict) and Term in map(type, parts_of(item)):
+            for key, part in item.items() if type(item) is dict else enumerate(item):
+                name = key if type(key) is str else f"{hint}_{key}"
+                yield from self._unpacked(f"{path}[{self._text(key)}]", name, part)
+        elif all(map(is_immutable, parts_of(item))):
+            yield f"# {path} must be {self._text(item)}"
+
+    def _statements(self, term: Term) -> Iterator[str]:
+        function, now, until = term.function, self.when[term], self.last_use.get(term, 0)
+        wanted = term.name or term.hint or "t"
+        if type(function) is not Write:
+            expression = self._expression(term)[0]
+            self.names[term] = self._claim(wanted, now, until)
+            remark = "  # an op that needs real values" if type(function) is Opaque else ""
+            yield f"{self.names[term]} = {expression}{remark}"
+            return
+        target, *rest = term.args
+        if (term, target) in self.spent and target not in self.inlined:
+            name = self.names[target]
+            self.busy_until[name] = until
+        else:
+            name = self._claim(wanted, now - 1, until)
+            is_new = target in self.inlined and (
+                target.function is CONSTANT or (term, target) in self.spent
+            )
+            yield f"{name} = {self._text(target) if is_new else f'np.copy({self._text(target)})'}"
+        self.names[term] = name
+        if function.function is operator.setitem:
+            yield f"{name}[{self._index(rest[0])}] = {self._text(rest[1])}"
+        elif function.is_out:
+            yield self._call(self._spelled(function.function), rest, {**term.kwargs, "out": term})
+        else:
+            yield self._call(self._spelled(function.function), [term, *rest], term.kwargs)
+
+    def _expression(self, term: Term) -> tuple[str, int]:
+        """The text of a term, and its precedence."""
+        function, args, kwargs = term.function, term.args, term.kwargs
+        if function in OPERATORS:
+            symbol, rank, _ = OPERATORS[function]
+            if len(args) == 1:
+                return symbol + self._text(args[0], rank), rank
+            left = self._text(args[0], rank + (symbol == "**" or rank == 1))
+            return f"{left} {symbol} {self._text(args[1], rank + 1)}", rank
+        if function is CONSTANT:
+            return self._array(args[0]), ATOM
+        if function is as_tensor:
+            return self._text(args[0], ATOM), ATOM
+        if function is operator.getitem:
+            return f"{self._text(args[0], ATOM)}[{self._index(args[1])}]", ATOM
+        is_matrix = len(term.shape) == 2 and not kwargs and type(args[0]) is Term
+        if is_matrix and function in (np.transpose, np.matrix_transpose):
+            if args[1:] in [(), (None,), ((1, 0),)]:
+                return f"{self._text(args[0], ATOM)}.T", ATOM
+        if type(function) is Method:
+            rest = () if function == COPY and args[1] == "C" else args[1:]
+            if function == RESHAPE and type(rest[0]) in (tuple, list) and rest[0]:
+                rest = rest[0]
+            return self._call(f"{self._text(args[0], ATOM)}.{function.name}", rest, kwargs), ATOM
+        if function in REDUCTIONS:
+            kwargs = {k: v for k, v in kwargs.items() if v is not None and v is not False}
+            kwargs.update({k: v for k, v in term.kwargs.items() if k in ("initial", "where")})
+        return self._call(self._spelled(function), args, kwargs), ATOM
+
+    def _call(self, function: str, args: Any, kwargs: dict[str, Any]) -> str:
+        keywords = [f"{key}={self._text(value)}" for key, value in kwargs.items()]
+        return f"{function}({', '.join([*map(self._text, args), *keywords])})"
+
+    def _index(self, index: Any) -> str:
+        def part(item: Any) -> str:
+            if type(item) is not slice:
+                return self._text(item)
+            bounds = ["" if x is None else self._text(x) for x in item.__reduce__()[1]]
+            return ":".join(bounds if bounds[2] else bounds[:2])
+
+        if type(index) is not tuple or not index:
+            return part(index)
+        return ", ".join(map(part, index)) + "," * (len(index) == 1 and type(index[0]) is tuple)
+
+    def _text(self, item: Any, least: int = 0) -> str:
+        """Any argument, in brackets if it binds less tightly than `least`."""
+        kind = type(item)
+        if kind is Term:
+            text, rank = (
+                self._expression(item) if item in self.inlined else (self.names[item], ATOM)
+            )
+            return f"({text})" if rank < least else text
+        if kind is dict:
+            return f"{{{', '.join(f'{self._text(k)}: {self._text(v)}' for k, v in item.items())}}}"
+        if isinstance(item, tuple | list):
+            items = ", ".join(map(self._text, item))
+            return f"[{items}]" if kind is list else f"({items}{',' * (len(item) == 1)})"
+        if kind is slice:
+            return self._call("slice", item.__reduce__()[1], {})
+        if isinstance(item, np.dtype):
+            return self._spelled(item.type) if item.isnative else f"np.dtype({item.str!r})"
+        if isinstance(item, np.generic):
+            return f"{self._spelled(kind)}({self._text(_shortest(item))})"
+        if isinstance(item, type):
+            return self._spelled(item)
+        if kind is complex:
+            return self._call("complex", (item.real, item.imag), {})
+        text = "..." if item is ... else repr(item)
+        if kind is float:
+            text = text.replace("inf", "np.inf").replace("nan", "np.nan")
+        return f"({text})" if text[0] == "-" and least > 8 else text
+
+    def _array(self, array: np.ndarray) -> str:
+        dtype, shape, bits = self._text(array.dtype), array.shape, array.tobytes()
+        if not any(bits):
+            return f"np.zeros({shape}, {dtype})"
+        if array.ndim and bits == bits[: array.itemsize] * array.size:
+            return f"np.full({shape}, {self._text(_shortest(array.flat[0]))}, {dtype})"
+        if array.dtype == int and np.array_equal(array.ravel(), range(array.size)):
+            return f"np.arange({array.size})" + f".reshape{shape or '(())'}" * (array.ndim != 1)
+        entries = np.array([_shortest(x) for x in array.flat], object).reshape(shape).tolist()
+        return f"np.array({self._text(entries)}, {dtype})"
+
+    def _spelled(self, function: Any) -> str:
+        if type(function) is Opaque:
+            home, name = function.function.__module__ or "", _identifier(function.op_name)
+            if home.startswith("tinygrad_lc."):
+                self.imports.add(f"from {home} import {name}")
+            return name + function.rule
+        name = function.__name__
+        if isinstance(getattr(function, "__self__", None), np.ufunc):
+            return f"{self._spelled(function.__self__)}.{name}"
+        found = (home for home in _HOMES if getattr(sys.modules.get(home), name, 0) is function)
+        home = next(found, None) or function.__module__
+        if home != "builtins" and home not in _HOMES[:4]:
+            self.imports.add(f"import {home}")
+        prefix = home.replace("numpy", "np") if home in _HOMES else home
+        return _identifier(name) if home == "builtins" else f"{prefix}.{name}"
+
+
+def _shortest(number: Any) -> Any:
+    """A NumPy scalar as a Python number: float32's 0.1 as 0.1, and not as 0.10000000149."""
+    return float(np.format_float_scientific(number)) if number.dtype.kind == "f" else number.item()
+
+
+def _heading(term: Term) -> str | None:
+    if term.function is RETURN:
+        return None
+    direction = "backward" if term.is_backward else "forward"
+    stage = "".join(c if c.isprintable() else repr(c)[1:-1] for c in term.stage or "")
+    return f"{direction}: {stage}" if stage else direction
+
+
+def _identifier(text: str) -> str:
+    """The nearest thing to a user's text that is a name, and so cannot be code."""
+    text = unicodedata.normalize("NFKC", text)  # as Python does, which could merge two names
+    text = "".join(c for c in text if f"_{c}".isidentifier())
+    is_free = text.isidentifier() and not keyword.iskeyword(text) and text != "__debug__"
+    return text if is_free else "function" if text == "lambda" else f"_{text}"
+
+
+def _parameter_names(function: Callable[..., Any], args: Any) -> list[str]:
+    """The function's own names for its positional arguments, or else those used further in."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:  # a function written in C
+        parameters = []
+    names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD][: len(args)]
+    return names + [getattr(arg, "name", None) or "x" for arg in args[len(names) :]]

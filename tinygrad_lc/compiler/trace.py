@@ -1,0 +1,283 @@
+"""The record of one run on tracers, and the engine's three calls into it."""
+
+from __future__ import annotations
+
+import contextvars
+import operator
+import sys
+from collections.abc import Callable, Container
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tinygrad_lc.compiler.names import Names, term_of
+from tinygrad_lc.compiler.program import (
+    CONSTANT,
+    INPUT,
+    VIEWS,
+    CompileError,
+    Form,
+    Opaque,
+    Program,
+    Term,
+    Write,
+    elementwise_ufunc,
+    form_of,
+    is_fresh,
+    map_nested,
+    outline,
+    parts_of,
+    require_no_nan,
+    require_outline,
+)
+from tinygrad_lc.compiler.purity import Purity, is_immutable, plain
+from tinygrad_lc.compiler.tracers import ArrayTracer, Tracer
+from tinygrad_lc.engine.dispatch import name_of
+from tinygrad_lc.engine.graph import Array, Node, current_stage
+from tinygrad_lc.engine.tensor import Tensor, read_only
+from tinygrad_lc.engine.walk import Contribution, Lift, walk
+
+Function = Callable[..., Any]
+MAX_TERMS = 200_000
+
+# Their answers follow from shapes, dtypes and layouts, so they are known while tracing.
+STATIC = {
+    np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.common_type, np.iscomplexobj,
+    np.isrealobj, np.may_share_memory, np.shares_memory, np.zeros_like, np.ones_like,
+}  # fmt: skip
+READ_ONLY_VIEWS = {np.broadcast_to, np.diagonal, np.diag, np.linalg.diagonal, sliding_window_view}
+# The arguments whose values, and not only their shapes, decide the shape of the result.
+SHAPED_BY = {
+    **dict.fromkeys([np.nonzero, np.flatnonzero, np.argwhere, np.unique, np.arange], slice(None)),
+    **dict.fromkeys([np.compress, np.extract, np.zeros, np.ones, np.full, np.eye], slice(1)),
+    **dict.fromkeys([np.repeat, np.delete, np.tile, np.reshape, np.broadcast_to], slice(1, 2)),
+}
+
+
+class Trace:
+    def __init__(self, purity: Purity) -> None:
+        self.purity = purity
+        self.terms: Program = []
+        self.names = Names(sys._getframe(1))
+        self._constants: dict[Any, Term] = {}
+
+    def add(self, function: Any, args: Any, kwargs: dict[str, Any], form: Form) -> Term:
+        if len(self.terms) >= MAX_TERMS:
+            raise CompileError(
+                f"The function makes over {MAX_TERMS:,} NumPy calls, and a compiled loop is "
+                "written out in full. Compile the body of the loop instead."
+            )
+        term = Term(function, args, kwargs, form)
+        term.stage = getattr(current_stage.get(), "name", None)
+        term.silenced = tuple([error for error, act in np.geterr().items() if act == "ignore"])
+        self.terms.append(term)
+        return term
+
+    def guard(self, check: Function, term: Term, *settings: Any) -> None:
+        self.add(check, (term, *settings), {}, form_of(None))
+
+    def input(self, example: Any) -> Tracer:
+        term = self.add(INPUT, (), {}, form_of(example))
+        if type(example) is np.ndarray:
+            return ArrayTracer(term, read_only(example), writeable=False)
+        return (Tracer if term.dtype is None else ArrayTracer)(term, example)
+
+    def lift(self, value: Any) -> Any:
+        """A constant array as a tracer, which unlike the array can be given traced values."""
+        if type(value) is not np.ndarray or value.dtype.kind not in "fiubc":
+            return value
+        value = read_only(value.copy("K"))
+        key = (value.shape, value.strides, value.dtype, value.tobytes())
+        if key not in self._constants:
+            self._constants[key] = self.add(CONSTANT, (value,), {}, form_of(value))
+        return ArrayTracer(self._constants[key], value)
+
+    def operand(self, item: Any) -> Any:
+        item = self.lift(plain(item))
+        if isinstance(item, Tracer):
+            return item.current()
+        if is_immutable(item) or isinstance(item, type):
+            return item
+        raise CompileError(
+            f"An object of type {type(item).__name__} is returned or given to NumPy. Only arrays, "
+            "numbers, strings, and tuples, lists and dicts of them can be compiled."
+        )
+
+    # ---- recording one call
+
+    def record(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if function is np.empty_like or function is np.empty:  # leftover bytes would vary
+            function = np.zeros if function is np.empty else np.zeros_like
+        args, kwargs = map_nested(self.operand, (args, kwargs))
+        _refuse_varying_shape(function, args, kwargs)
+        example = _evaluate(function, args, kwargs)
+        if function in STATIC:
+            return self.lift(example)
+        sources = [part for part in parts_of((args, kwargs)) if type(part) is ArrayTracer]
+        if type(function) is not Write and type(example) is np.ndarray:
+            for source in sources:
+                if example is source.example:  # the very same array, as from np.asarray
+                    return source
+
+        term = self.add(function, *map_nested(_term, (args, kwargs)), form_of(example))
+        self.names.observe(term, sys._getframe(2))
+        if _may_vary(term):
+            self.guard(require_outline, term, outline(example))
+        result = self._tracers(term, example, sources if type(function) is not Write else [])
+        if type(result) is ArrayTracer and args and result.base is args[0]:
+            result.view_of(args[0], (function, args[1:], kwargs))
+        return result
+
+    def _tracers(self, term: Term, example: Any, sources: list[ArrayTracer]) -> Any:
+        """The tracer for a result, or a sequence of them for several."""
+        if isinstance(example, tuple | list):
+            parts = [
+                self._tracers(self.add(operator.getitem, (term, n), {}, form_of(x)), x, sources)
+                for n, x in enumerate(example)
+            ]
+            return getattr(example, "_make", type(example))(parts)
+        if type(example) in (bool, int, float, complex):
+            return Tracer(term, example)
+        if term.dtype is None or term.dtype.kind not in "fiubc":
+            raise CompileError(f"A result of type {type(example).__name__} cannot be compiled.")
+        result = ArrayTracer(term, example)
+        if type(example) is np.ndarray:
+            example.flags.writeable = False  # so that a hidden write, as to a positional out, fails
+            for source in sources if example.base is not None else ():
+                if np.may_share_memory(example, source.example):
+                    result.view_of(source, None)
+                    is_locked = term.function in READ_ONLY_VIEWS
+                    result.flags.writeable = source.flags.writeable and not is_locked
+        return result
+
+    # ---- called by the engine
+
+    def admit(self, function: Function, guarded: Function) -> Function:
+        """The forward or a rule of a user's op, as it should run on tracers."""
+        twin = self.purity.admit(function, function.__name__)
+        self.purity.watch_dispatch(guarded)
+
+        def locked(item: Any) -> Any:
+            return read_only(self.lift(item)) if isinstance(item, np.ndarray) else item
+
+        def traced(*args: Any, **settings: Any) -> Any:
+            try:
+                result = twin(*map_nested(locked, args), **settings)
+            except Exception:
+                if any(isinstance(part, Tensor) for part in parts_of(args)):
+                    raise  # a rule that is being differentiated cannot be opaque
+                _evaluate(Opaque(twin), args, settings)  # this still refuses what is impure
+                return self.record(Opaque(guarded), args, settings)
+            return map_nested(lambda x: x.copy("K") if type(x) is ArrayTracer else x, result)
+
+        return traced
+
+    def retry(self, error: Exception, forward: Function, args: list[Any], settings: Any) -> Any:
+        """A built-in forward has failed on tracers. Trace its constants too, or keep it whole."""
+        if hasattr(forward, "__wrapped__"):  # a user's, which `admit` has tried in both ways
+            raise error
+        args[:] = map(self.lift, args)
+        try:
+            return forward(*args, **settings)
+        except Exception:
+            if forward.__name__ == "getitem":  # a mask, so the shape would vary
+                raise
+            return self.record(Opaque(forward), tuple(args), settings)
+
+    def backpropagate(
+        self, order: list[Node], seeds: dict[Node, Array], keep: Container[Node], lift: Lift | None
+    ) -> dict[Node, Array]:
+        """The plain walk, with each term marked with the stage that it sends a gradient through."""
+        marked = len(self.terms)
+
+        def mark(node: Node, position: int = 0) -> None:
+            nonlocal marked
+            for term in self.terms[marked:]:
+                term.stage, term.is_backward = getattr(node.stage, "name", None), True
+                opaque = term.function
+                if type(opaque) is Opaque and node.op and opaque.function in node.op.rules:
+                    opaque.op_name, opaque.rule = node.op.name, f".rules[{position}]"
+            marked = len(self.terms)
+
+        def observe(step: Contribution) -> None:
+            assert step.node.op
+            mark(step.node, min(step.position, step.node.op.arity))
+            name_gradient(step.total, step.node.args[step.position])
+
+        def name_gradient(gradient: Array, value: Array) -> None:
+            self.names.gradients.append((term_of(gradient), term_of(value)))
+
+        seeds = {node: self.lift(seed) for node, seed in seeds.items()}
+        for node, seed in seeds.items():
+            if (root := term_of(node.value)) and not root.shape:
+                root.name = root.name or "loss"
+                name_gradient(seed, node.value)
+                mark(node)
+        gradients = walk(order, seeds, keep, lift=lift, observer=observe)
+        for node, gradient in gradients.items():
+            mark(node)
+            name_gradient(gradient, node.value)
+            term = term_of(self.lift(getattr(gradient, "_value", gradient)))
+            if term and gradient.size:
+                self.guard(require_no_nan, term)
+        return gradients
+
+
+def _term(item: Any) -> Any:
+    return item.term if isinstance(item, Tracer) else item
+
+
+def _evaluate(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if type(function) is Write and type(args[0].term.function) is Write and args[0].base is None:
+        args[0].example.flags.writeable = True  # ours alone: a copy for each write is quadratic
+        function = function.in_place
+    args, kwargs = map_nested(
+        lambda item: item.current().example if isinstance(item, Tracer) else item, (args, kwargs)
+    )
+    if type(function) is Opaque:
+        quietly = np.errstate(all="ignore")(function.function)
+        return contextvars.Context().run(quietly, *args, **kwargs)  # where no trace is active
+    return function(*args, **kwargs)
+
+
+def _traced(item: Any) -> list[Term]:
+    return [x.term for x in parts_of(item) if isinstance(x, Tracer) and not x.term.is_constant]
+
+
+def _refuse_varying_shape(function: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    if function is operator.getitem:
+        index = args[1] if type(args[1]) is tuple else args[1:]
+        slices = [part for part in index if type(part) is slice]
+        varies = _traced(slices) or [t for t in _traced(index) if t.dtype == bool]
+    elif function is np.where:
+        varies = _traced(args) if len(args) == 1 else []
+    else:
+        varies = _traced(args[SHAPED_BY[function]]) if function in SHAPED_BY else []
+    if varies:
+        what = "A mask or a slice" if function is operator.getitem else name_of(function)
+        raise CompileError(
+            f"{what} gives a shape that depends on a value. Keep the shape fixed: write "
+            "np.where(mask, x, 0) for x[mask], and pass sizes as int arguments."
+        )
+    if function in (np.ravel, np.reshape) and any(
+        type(part) is str and part.upper() in "KA" for part in parts_of((args, kwargs))
+    ):
+        raise CompileError("An order that depends on memory layout cannot be compiled. Use 'C'.")
+
+
+def _may_vary(term: Term) -> bool:
+    """Whether other values might give another shape or type, so that each call must check."""
+    function = term.function
+    if term.is_constant or type(function) is Write or function in (operator.getitem, np.where):
+        return False
+    if elementwise_ufunc(term):  # a negative Python float to a fractional power is complex
+        return function is operator.pow and term.dtype is None
+    is_known = is_fresh(term) or function in VIEWS
+    return (
+        not is_known
+        or any(  # a traced whole number may be an axis
+            not t.shape and not t.is_constant and np.dtype(t.dtype or t.form.kind).kind in "iub"
+            for t in term.operands[1:]
+        )
+    )

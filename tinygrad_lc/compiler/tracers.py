@@ -1,0 +1,243 @@
+"""Stand-ins for arrays and numbers. Each carries an example, and records what is done to it.
+
+The examples give every result its shape and dtype by NumPy's own rules. They are never read as
+values, since the program must hold for other values too.
+"""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lc.compiler.program import (
+    ASTYPE,
+    COPY,
+    OPERATORS,
+    CompileError,
+    Method,
+    Term,
+    Write,
+    require_truth,
+)
+from tinygrad_lc.engine.graph import PACKAGE_FOLDER
+from tinygrad_lc.engine.methods import ArrayMethods
+from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.engine.tracing import StandIn, active_trace
+
+WRITERS = {np.copyto, np.put, np.place, np.putmask, np.fill_diagonal, np.put_along_axis}
+
+BRANCH = (
+    "A branch depends on a value (`if`, `while`, `and`, `or`, or Python's max and min). Use "
+    "np.where or np.maximum, or pass the choice as a bool or int argument."
+)
+WHOLE_NUMBER = (
+    "A shape, a loop or a Python index depends on a value. Pass that number as an int argument, "
+    "or use np.take or np.where."
+)
+NUMBER = "float() needs the value of an array or a float argument. Call it on the result instead."
+ARRAY = (
+    "NumPy asked for the values of a traced array, as a method or an index of a constant array "
+    "does. Use a function instead, such as np.take(table, index) or np.dot(a, b)."
+)
+
+
+def record(function: Any, *args: Any, **kwargs: Any) -> Any:
+    return active_trace.get().record(function, args, kwargs)
+
+
+def call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Record a call of one of NumPy's functions, which may write to an array."""
+    if (out := kwargs.pop("out", None)) is not None:
+        (target,) = out if isinstance(out, tuple) else (out,)
+        _write(Write(function, is_out=True), target, *args, **kwargs)
+        return target
+    if function in WRITERS or function.__name__ == "at":
+        return _write(Write(function), *args, **kwargs)
+    return record(function, *args, **kwargs)
+
+
+def _write(write: Write, target: Any, /, *args: Any, **kwargs: Any) -> None:
+    if type(target) is not ArrayTracer:
+        raise CompileError(
+            "A traced value is written into a constant array. Make that array with np.zeros or "
+            "np.array, or write `total = total + x` for `total += x`."
+        )
+    target.become(record(write, target, *args, **kwargs))
+
+
+class Tracer(StandIn):
+    """Stands in for a Python number, and is the base of the stand-in for arrays."""
+
+    def __init__(self, term: Term, example: Any) -> None:
+        self.term, self.example = term, example
+
+    def current(self) -> Tracer:
+        return self
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.example)  # so that isinstance() takes the branch that it does eagerly
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if any(issubclass(kind, Tensor) for kind in types):
+            return NotImplemented  # the tensor's turn comes next
+        return call(function, args, dict(kwargs))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return self.__array_function__(function, map(type, args), args, kwargs)
+
+    def __abs__(self) -> Any:
+        return record(abs, self)
+
+    def __round__(self, *digits: Any) -> Any:
+        return record(round, self, *digits)
+
+    # ---- each way of reading a value, which only a constant allows
+
+    def _value_or(self, refusal: str) -> Any:
+        if not self.current().term.is_constant:
+            raise CompileError(refusal)
+        return self.example
+
+    def __bool__(self) -> bool:
+        caller: Any = sys._getframe(1)
+        while caller.f_code.co_name in ("__bool__", "__contains__"):
+            caller = caller.f_back
+        if not caller.f_code.co_filename.startswith(PACKAGE_FOLDER):
+            return bool(self._value_or(BRANCH))
+        # The package's own branches check the input, and nearly always go the same way.
+        truth = bool(self.current().example)
+        active_trace.get().guard(require_truth, self.term, truth)
+        return truth
+
+    def __float__(self) -> float:
+        return float(self._value_or(NUMBER))
+
+    def __int__(self) -> int:
+        return int(self._value_or(WHOLE_NUMBER))
+
+    def __index__(self) -> int:
+        operator.index(self.example)  # NumPy tries this first, and expects a TypeError from arrays
+        return int(self)
+
+    def __hash__(self) -> int:
+        return hash(self._value_or("A lookup in a dict or a set depends on a value."))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._value_or(ARRAY), dtype)
+
+    def __format__(self, spec: str) -> str:
+        return format(self._value_or("A string depends on a value. Format the result."), spec)
+
+    def __repr__(self) -> str:
+        return format(self) if active_trace.get() else f"<tracer of shape {self.term.shape}>"
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self.example, name):
+            raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
+        if name == "tolist":
+            return self._value_or("Use list(x) for x.tolist(), which needs the values.").tolist
+        raise CompileError(f"`.{name}` cannot be compiled. Use a NumPy function in its place.")
+
+
+class ArrayTracer(Tracer, ArrayMethods):  # type: ignore[misc]
+    """Stands in for an array or a NumPy scalar.
+
+    Terms never change, so a write points the tracer at a new term. A view remembers the call
+    that made it from its base, and makes that call again when the base has moved on.
+    """
+
+    base: ArrayTracer | None = None
+
+    def __init__(self, term: Term, example: Any, writeable: bool = True) -> None:
+        super().__init__(term, example)
+        self.shape, self.dtype, self.strides = example.shape, example.dtype, example.strides
+        self.ndim, self.size, self.itemsize = example.ndim, example.size, example.itemsize
+        self.nbytes = example.nbytes
+        self.flags = SimpleNamespace(writeable=writeable)
+
+    def view_of(self, base: ArrayTracer, how: tuple[Any, Any, Any] | None) -> None:
+        """`how` is the function and the other arguments that make this view, if one call does."""
+        self.base, self._base_term, self._how = base, base.term, how
+
+    def current(self) -> Tracer:
+        if self.base is not None and self.base.current().term is not self._base_term:
+            if self._how is None:
+                raise CompileError("A view is used after its base was written. Use a .copy().")
+            function, args, kwargs = self._how
+            fresh = record(function, self.base, *args, **kwargs)
+            self.term, self.example, self._base_term = fresh.term, fresh.example, self.base.term
+        return self
+
+    def become(self, result: Tracer) -> None:
+        if not self.flags.writeable:
+            raise CompileError(
+                "The function writes to an argument, so it is not pure. Write to a .copy() of "
+                "it (or write `x = x + y` for `x += y`), and return that."
+            )
+        if self.base is None:
+            self.term, self.example = result.term, result.example
+        elif self._how and self._how[0] is operator.getitem:
+            self.base[self._how[1][0]] = result
+        else:
+            raise CompileError("Of views, only a slice can be written to. Write to a .copy().")
+
+    def __getitem__(self, index: Any) -> Any:
+        return record(operator.getitem, self, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        _write(Write(operator.setitem), self, index, value)
+
+    def __len__(self) -> int:
+        return len(self.example)
+
+    def sort(self, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.sort(self, *args, **kwargs)
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> Any:
+        return self if self.dtype == dtype and not copy else record(ASTYPE, self, np.dtype(dtype))
+
+    def copy(self, order: Any = "C") -> Any:
+        return record(COPY, self, order)
+
+    def view(self, *args: Any, **kwargs: Any) -> Any:
+        return super().view(*args, **kwargs) if args or kwargs else self[...]
+
+    def item(self, *index: Any) -> Any:
+        return record(Method("item"), self, *index)
+
+
+def _define_operator(function: Any) -> None:
+    """Give tracers `x + y`, `y + x` and `x += y`."""
+
+    def forward(self: Tracer, *other: Any) -> Any:
+        is_tensors_turn = other and isinstance(other[0], Tensor)
+        return NotImplemented if is_tensors_turn else record(function, self, *other)
+
+    def reflected(self: Tracer, other: Any) -> Any:
+        return record(function, other, self)
+
+    def in_place(self: Any, other: Any) -> Any:
+        if not isinstance(self, np.ndarray):
+            return NotImplemented  # scalars are immutable
+        result = record(function, self, other)
+        if result.term.form != self.term.form:  # NumPy casts it, or refuses
+            result = record(Write(OPERATORS[function][2], is_out=True), self, self, other)
+        self.become(result)
+        return self
+
+    name = function.__name__.rstrip("_")
+    methods: dict[str, Callable[..., Any]] = {"": forward, "r": reflected, "i": in_place}
+    for prefix, method in methods.items():
+        if hasattr(np.ndarray, f"__{prefix}{name}__"):
+            setattr(Tracer, f"__{prefix}{name}__", method)
+
+
+for _function in [*OPERATORS, divmod]:
+    _define_operator(_function)

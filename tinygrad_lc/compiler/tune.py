@@ -1,0 +1,206 @@
+"""Rewrites that make a program quicker in NumPy, where a small call costs more than its sums.
+
+Each gives the same result, except that a sum may round in another order.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lc.compiler.program import (
+    ASTYPE,
+    CONSTANT,
+    DOT,
+    GUARDS,
+    RAVEL,
+    RESHAPE,
+    RETURN,
+    TAKE,
+    TRANSPOSE,
+    Program,
+    Term,
+    elementwise_ufunc,
+    map_nested,
+    require_indices,
+    require_truth,
+)
+from tinygrad_lc.compiler.simplify import call, constant, pruned, rewritten, value_of
+
+SMALL = 512  # entries, below which setting up a broadcast costs more than writing it out
+SHORT = 4096  # terms in a sum, below which BLAS is as accurate as NumPy's pairwise order
+FOLDED = 2**16  # entries in a constant that is worth keeping between calls
+
+_BLAS = (np.dtype(np.float32), np.dtype(np.float64))
+_REDUCERS = {np.sum: np.add, np.max: np.maximum, np.min: np.minimum}
+
+
+def tune(program: Program) -> Program:
+    labels = _Labels()
+    program = pruned(rewritten(program, [_folded, labels.checked, labels.looked_up, _sum]))
+    return pruned(rewritten(program, [_folded, _method, _choice, _without_broadcasts]))
+
+
+def _args(item: Any, function: Any) -> Any:
+    """The arguments of a term, if it is a plain call of this function."""
+    is_call = type(item) is Term and item.function == function and not item.kwargs
+    return item.args if is_call else None
+
+
+def _is_blas(item: Any) -> bool:
+    return type(item) is Term and 0 < len(item.shape) <= 2 and item.dtype in _BLAS
+
+
+def _folded(term: Term) -> Term | None:
+    if term.function in (CONSTANT, RETURN) or not term.is_constant:
+        return None
+    if math.prod(term.shape) > FOLDED or any(t.function is not CONSTANT for t in term.operands):
+        return None
+    args, kwargs = map_nested(value_of, (term.args, term.kwargs))
+    try:
+        with np.errstate(all="raise", **dict.fromkeys(term.silenced, "ignore")):
+            return constant(term.function(*args, **kwargs))
+    except Exception:
+        return None  # each call must meet this error or warning for itself
+
+
+class _Labels:
+    """Labels that a guard has checked can index anything, with no check of their own."""
+
+    def __init__(self) -> None:
+        self.limits: dict[Term, int] = {}
+
+    def checked(self, term: Term) -> Term | None:
+        """`((y >= 0) & (y < limit)).all()` in one pass."""
+        guarded = _args(term, require_truth)
+        every = guarded and guarded[1] and _args(guarded[0], np.all)
+        both = every and len(every) == 1 and _args(every[0], operator.and_)
+        low, high = both and _args(both[0], operator.ge), both and _args(both[1], operator.lt)
+        if not (low and high and low[0] is high[0] and type(high[1]) is int and low[1] == 0):
+            return None
+        y, limit = high
+        if len(y.shape) != 1 or not y.shape[0] or y.dtype.kind not in "iu":
+            return None
+        self.limits[y] = limit
+        return Term(require_indices, (call(ASTYPE, y, np.intp), limit), {}, term.form)
+
+    def _limit(self, y: Any) -> int | None:
+        y = (_args(y, ASTYPE) or [y])[0] if type(y) is Term and y.dtype == np.intp else y
+        return self.limits.get(y) if type(y) is Term else None
+
+    def looked_up(self, term: Term) -> Term | None:
+        if term.function is ASTYPE and term.args[0].dtype == term.dtype:
+            return term.args[0]
+        if args := _args(term, operator.getitem):  # scores[np.arange(n), y]
+            matrix, index = args
+            if type(index) is tuple and len(index) == len(matrix.shape) == 2:
+                rows, y = value_of(index[0]), index[1]
+                fits = self._limit(y) == matrix.shape[1] and matrix.form.order == "C"
+                if fits and y.dtype == np.intp and np.array_equal(rows, range(matrix.shape[0])):
+                    places = call(operator.add, rows.astype(np.intp) * matrix.shape[1], y)
+                    return call(operator.getitem, call(RAVEL, matrix), places)
+        if (args := _args(term, operator.eq)) and (column := _args(args[0], RESHAPE)):
+            y, limit = column[0], self._limit(column[0])  # y.reshape(-1, 1) == np.arange(limit)
+            if limit and limit**2 <= SHORT and np.array_equal(value_of(args[1]), range(limit)):
+                return call(TAKE, np.eye(limit, dtype=bool), y, 0)
+        if (elementwise_ufunc(term) or term.function is ASTYPE) and not term.kwargs:
+            # Arithmetic on rows of a table is done once, on the table.
+            varying = [t for t in term.operands if t.function is not CONSTANT or t.shape]
+            if len(varying) == 1 and (taken := _args(varying[0], TAKE)):
+                on_table = [taken[0] if arg is varying[0] else arg for arg in term.args]
+                if all(type(arg) is Term or not isinstance(arg, list | tuple) for arg in on_table):
+                    return call(TAKE, call(term.function, *on_table), *taken[1:])
+        return None
+
+
+def _sum(term: Term) -> Term | None:
+    """A short sum is quicker as a product with ones, and any other without np.sum's wrapper."""
+    function, settings = term.function, {"axis": None, "keepdims": False, **term.kwargs}
+    if function not in (np.mean, *_REDUCERS) or len(term.args) != 1 or len(settings) > 2:
+        return None
+    (x,), axis = term.args, settings["axis"]
+    if type(x) is not Term or x.dtype not in _BLAS or term.operands != [x] or 0 in x.shape:
+        return None
+    count = math.prod(x.shape) // math.prod(term.shape)
+    if function is np.mean:
+        return call(operator.truediv, call(np.sum, x, **settings), count)
+    if function is np.sum and x.shape and x.form.order:
+        factors = _args(x, operator.mul) or []
+        if not term.shape and len(factors) == 2 and count <= 16 * SHORT:
+            if all(type(t) is Term and t.form == x.form for t in factors):
+                return call(DOT, *[call(RAVEL, t) for t in factors])
+        if count <= SHORT and (not term.shape or len(x.shape) == 2):
+            ones, axes = np.ones(count, x.dtype), np.ravel(axis) if axis is not None else ()
+            if not term.shape:
+                return call(DOT, call(RAVEL, x), ones)
+            if len(axes) == 1:
+                total = call(DOT, x, ones) if axes[0] % 2 else call(DOT, ones, x)
+                return call(RESHAPE, total, term.shape) if settings["keepdims"] else total
+    return call(_REDUCERS[function].reduce, x, axis, None, None, settings["keepdims"])
+
+
+def _method(term: Term) -> Term | None:
+    """Methods skip the dispatch of NumPy's functions."""
+    function, args = term.function, term.args
+    if function is operator.matmul and all(_is_blas(x) and x.form.order for x in args):
+        return call(DOT, *args)
+    if not args or type(x := args[0]) is not Term or x.form.kind is not np.ndarray or term.kwargs:
+        return None
+    if function is np.transpose:
+        return Term(TRANSPOSE, args, {}, term.form)
+    if function is np.matrix_transpose and len(x.shape) == 2:
+        return Term(TRANSPOSE, args, {}, term.form)
+    if function in (RAVEL, RESHAPE):
+        source = _args(x, RESHAPE) or _args(x, RAVEL)
+        return call(RESHAPE, source[0], term.shape) if source and x.form != term.form else x
+    return None
+
+
+def _number(item: Any) -> Any:
+    """The one value that a constant holds in every entry, or else None."""
+    value = value_of(item)
+    if type(value) is np.ndarray and value.size:
+        return value.flat[0] if value.size == 1 or not any(value.strides) else None
+    return value if isinstance(value, int | float | np.number) else None
+
+
+def _choice(term: Term) -> Term | None:
+    """`np.where` between two numbers is a lookup."""
+    args = _args(term, np.where)
+    if args and len(args) == 3 and type(args[0]) is Term and args[0].dtype == bool:
+        yes, no = _number(args[1]), _number(args[2])
+        if yes is not None and no is not None and term.dtype.kind == "f":
+            return call(TAKE, np.where([False, True], yes, no), args[0])
+    return None
+
+
+def _without_broadcasts(term: Term) -> Term | None:
+    """A ufunc is quickest on operands of one dtype, each with the result's shape or with none."""
+    if not (elementwise_ufunc(term) or term.function is np.where) or term.function in GUARDS:
+        return None
+    if not term.shape or term.function is operator.pow:
+        return None
+    dtypes = {t.dtype for t in term.operands if t.dtype is not None and t.dtype != bool}
+    size = math.prod(term.shape)
+
+    def prepared(arg: Any) -> Any:
+        if type(arg) in (int, float) and len(dtypes) == 1 and (dtype := min(dtypes)) in _BLAS:
+            return constant(np.array(arg, dtype)) if abs(arg) < 2**24 else arg
+        if isinstance(arg, np.floating):
+            return constant(np.array(arg))
+        if type(arg) is not Term or not arg.shape:
+            return arg
+        if (number := _number(arg)) is not None:
+            return constant(np.array(number))
+        if (source := _args(arg, np.broadcast_to)) and getattr(source[0], "dtype", None):
+            return source[0]
+        if arg.shape != term.shape and size <= SMALL and term.function is not np.where:
+            places = np.arange(math.prod(arg.shape)).reshape(arg.shape)
+            return call(operator.getitem, call(RAVEL, arg), np.broadcast_to(places, term.shape) + 0)
+        return arg
+
+    args = list(map(prepared, term.args))
+    return None if all(map(operator.is_, args, term.args)) else call(term.function, *args)
