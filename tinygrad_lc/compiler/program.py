@@ -176,7 +176,7 @@ def is_fresh(term: Term) -> bool:
     """Whether the term is sure to share no memory with anything earlier."""
     function = term.function
     if function in FRESH:
-        return "copy" not in term.kwargs
+        return "copy" not in term.kwargs and not (function == ASTYPE and len(term.args) > 2)
     return type(function) is Write or isinstance(getattr(function, "__self__", function), np.ufunc)
 
 

@@ -35,7 +35,10 @@ IMPURE_NUMPY = (
     "get", "show", "info", "test", "datetime", "frompyfunc",
 )  # fmt: skip
 # These parts of the package keep no state. Any other part is checked as the user's code is.
-STATELESS = tuple(f"tinygrad_lc.{part}" for part in ("engine", "ops", "losses", "numpy"))
+STATELESS = (
+    "tinygrad_lc.engine", "tinygrad_lc.ops", "tinygrad_lc.losses", "tinygrad_lc.numpy",
+    "tinygrad_lc.linear.classifiers.svm_loss", "tinygrad_lc.linear.classifiers.softmax_loss",
+)  # fmt: skip
 # NumPy never hands these to a tracer, yet their results may be indexed by one or written to.
 CONSTRUCTORS = {
     np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.zeros, np.ones, np.empty,
@@ -96,8 +99,8 @@ class Purity:
             return functools.partial(*self.admit((value.func, *value.args), name), **keywords)
         if type(value).__module__ == "tinygrad_lc.compiler.compiled":
             return self.admit(value.__wrapped__, name)
-        if type(value).__name__ == "_Function":  # tinygrad_lc.numpy's wrapper of NumPy's own
-            self.admit(value.__wrapped__, name)
+        if type(value).__module__ == "tinygrad_lc.numpy" and hasattr(type(value), "__getattr__"):
+            self.admit(value.__wrapped__, name)  # a wrapper of one of NumPy's own
             return value
         if isinstance(value, np.ufunc) and not all("O" in types for types in value.types):
             return value
@@ -111,7 +114,7 @@ class Purity:
         if home == "math" or (home.partition(".")[0] == "numpy" and ".random" not in home):
             return _from_numpy(value, value.__name__)
         if is_function:
-            is_ours = home.startswith(STATELESS)
+            is_ours = f"{home}.{value.__name__}".startswith(STATELESS)
             return value if is_ours and not value.__closure__ else self._twin(value, is_ours)
         is_error = isinstance(value, type) and issubclass(value, Exception)
         if value in BUILTINS or home.startswith(STATELESS) or (is_error and home == "builtins"):
@@ -151,11 +154,11 @@ class Purity:
 
     def _twin(self, function: Any, is_ours: bool) -> Any:
         """Ours, such as the one that `grad` returns, keep all but the functions that they hold."""
-        if function in self._twins:
-            return self._twins[function]
+        if function in self._twins or "__twin__" in function.__globals__:
+            return self._twins.get(function, function)  # a function defined in a twin is one too
         code, name = function.__code__, function.__name__
         cells = tuple(CellType() for _ in code.co_freevars)
-        scope = function.__globals__ if is_ours else {"__name__": function.__module__}
+        scope = function.__globals__ if is_ours else {"__name__": "", "__twin__": True}
         twin = self._twins[function] = FunctionType(code, scope, name, None, cells)
         twin.__defaults__, twin.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
 
@@ -169,8 +172,9 @@ class Purity:
                 new.cell_contents = self.watch("{}.cell_contents", cell, value, variable)
             elif callable(value):
                 new.cell_contents = self.admit(value, getattr(value, "__name__", variable))
-        if is_ours:
-            return function if code.co_name == "guarded" else twin  # that one asks the trace
+        if is_ours:  # an op's wrapper asks the trace for a twin by itself
+            self._twins[function] = function if code.co_name == "guarded" else twin
+            return self._twins[function]
 
         for variable in _globals_read(code, code):
             value = function.__globals__.get(variable, MISSING)

@@ -155,7 +155,8 @@ class Runner:
             if kind is tuple and all(map(is_immutable, item)):
                 return self._bound(item)
             items = "".join(f"{self._text(part)}, " for part in item)
-            return {list: "[%s]", tuple: "(%s)"}.get(kind, f"{self._bound(kind)}(%s)") % items
+            maker = self._bound(kind) if is_named_tuple(kind) else ""
+            return f"[{items}]" if kind is list else f"{maker}({items})"
         if kind is slice and not all(map(is_immutable, bounds := item.__reduce__()[1])):
             return f"slice({', '.join(map(self._text, bounds))})"
         return self._bound(item)

@@ -47,8 +47,8 @@ def rewritten(program: Program, rules: Sequence[Rule]) -> Program:
         if old not in settled:
             term = old
             if any(settle(operand) is not operand for operand in old.operands):
-                term = Term(old.function, *map_nested(settle, (old.args, old.kwargs)), old.form)
-                _inherit(term, old)
+                args, kwargs = map_nested(settle, (old.args, old.kwargs))
+                term = _inherit(Term(old.function, args, kwargs, old.form), old)
             for rule in rules:
                 if (better := rule(term)) and better.form == term.form:
                     term = settle(better if better in settled else _inherit(better, old))

@@ -77,7 +77,7 @@ class Source:
         title = self._claim(getattr(function, "__name__", "compiled"), -1, -1)
         wanted = [*_parameter_names(function, args), *kwargs]
         roots = [self._claim(name, -1, len(self.program)) for name in wanted]
-        body = []
+        body: list[str] = []
         for root, argument in zip(roots, [*args, *kwargs.values()], strict=True):
             body += self._unpacked(root, root, argument)
         heading = None
@@ -159,12 +159,16 @@ class Source:
             return self._text(args[0], ATOM), ATOM
         if function is operator.getitem:
             return f"{self._text(args[0], ATOM)}[{self._index(args[1])}]", ATOM
-        is_matrix = len(term.shape) == 2 and not kwargs and type(args[0]) is Term
-        if is_matrix and function in (np.transpose, np.matrix_transpose):
-            if args[1:] in [(), (None,), ((1, 0),)]:
-                return f"{self._text(args[0], ATOM)}.T", ATOM
+        is_flip = function in (np.transpose, np.matrix_transpose) and len(term.shape) == 2
+        if (
+            is_flip
+            and not kwargs
+            and type(args[0]) is Term
+            and args[1:] in [(), (None,), ((1, 0),)]
+        ):
+            return f"{self._text(args[0], ATOM)}.T", ATOM
         if type(function) is Method:
-            rest = () if function == COPY and args[1] == "C" else args[1:]
+            rest: Any = () if function == COPY and args[1] == "C" else args[1:]
             if function == RESHAPE and type(rest[0]) in (tuple, list) and rest[0]:
                 rest = rest[0]
             return self._call(f"{self._text(args[0], ATOM)}.{function.name}", rest, kwargs), ATOM
@@ -174,8 +178,12 @@ class Source:
         return self._call(self._spelled(function), args, kwargs), ATOM
 
     def _call(self, function: str, args: Any, kwargs: dict[str, Any]) -> str:
-        keywords = [f"{key}={self._text(value)}" for key, value in kwargs.items()]
-        return f"{function}({', '.join([*map(self._text, args), *keywords])})"
+        def text(item: Any) -> str:  # NumPy takes np.float32 for np.dtype("float32")
+            is_dtype = isinstance(item, np.dtype) and item.isnative
+            return self._text(item.type if is_dtype else item)
+
+        keywords = [f"{key}={text(value)}" for key, value in kwargs.items()]
+        return f"{function}({', '.join([*map(text, args), *keywords])})"
 
     def _index(self, index: Any) -> str:
         def part(item: Any) -> str:
@@ -204,7 +212,7 @@ class Source:
         if kind is slice:
             return self._call("slice", item.__reduce__()[1], {})
         if isinstance(item, np.dtype):
-            return self._spelled(item.type) if item.isnative else f"np.dtype({item.str!r})"
+            return f"np.dtype({str(item)!r})"
         if isinstance(item, np.generic):
             return f"{self._spelled(kind)}({self._text(_shortest(item))})"
         if isinstance(item, type):
@@ -217,7 +225,7 @@ class Source:
         return f"({text})" if text[0] == "-" and least > 8 else text
 
     def _array(self, array: np.ndarray) -> str:
-        dtype, shape, bits = self._text(array.dtype), array.shape, array.tobytes()
+        dtype, shape, bits = self._text(array.dtype.type), array.shape, array.tobytes()
         if not any(bits):
             return f"np.zeros({shape}, {dtype})"
         if array.ndim and bits == bits[: array.itemsize] * array.size:

@@ -48,10 +48,10 @@ STATIC = {
 }  # fmt: skip
 READ_ONLY_VIEWS = {np.broadcast_to, np.diagonal, np.diag, np.linalg.diagonal, sliding_window_view}
 # The arguments whose values, and not only their shapes, decide the shape of the result.
-SHAPED_BY = {
-    **dict.fromkeys([np.nonzero, np.flatnonzero, np.argwhere, np.unique, np.arange], slice(None)),
-    **dict.fromkeys([np.compress, np.extract, np.zeros, np.ones, np.full, np.eye], slice(1)),
-    **dict.fromkeys([np.repeat, np.delete, np.tile, np.reshape, np.broadcast_to], slice(1, 2)),
+SHAPED_BY: dict[Any, slice] = {
+    **dict.fromkeys({np.nonzero, np.flatnonzero, np.argwhere, np.unique, np.arange}, slice(None)),
+    **dict.fromkeys({np.compress, np.extract, np.zeros, np.ones, np.full, np.eye}, slice(1)),
+    **dict.fromkeys({np.repeat, np.delete, np.tile, np.reshape, np.broadcast_to}, slice(1, 2)),
 }
 
 
@@ -120,13 +120,20 @@ class Trace:
                 if example is source.example:  # the very same array, as from np.asarray
                     return source
 
-        term = self.add(function, *map_nested(_term, (args, kwargs)), form_of(example))
+        term = self.add(
+            function, map_nested(_term, args), map_nested(_term, kwargs), form_of(example)
+        )
         self.names.observe(term, sys._getframe(2))
         if _may_vary(term):
             self.guard(require_outline, term, outline(example))
         result = self._tracers(term, example, sources if type(function) is not Write else [])
-        if type(result) is ArrayTracer and args and result.base is args[0]:
-            result.view_of(args[0], (function, args[1:], kwargs))
+        if (
+            type(result) is ArrayTracer
+            and args
+            and sources
+            and result.base is sources[0] is args[0]
+        ):
+            result.view_of(sources[0], (function, args[1:], kwargs))
         return result
 
     def _tracers(self, term: Term, example: Any, sources: list[ArrayTracer]) -> Any:

@@ -146,7 +146,7 @@ class Tracer(StandIn):
         raise CompileError(f"`.{name}` cannot be compiled. Use a NumPy function in its place.")
 
 
-class ArrayTracer(Tracer, ArrayMethods):  # type: ignore[misc]
+class ArrayTracer(Tracer, ArrayMethods):
     """Stands in for an array or a NumPy scalar.
 
     Terms never change, so a write points the tracer at a new term. A view remembers the call
@@ -197,11 +197,11 @@ class ArrayTracer(Tracer, ArrayMethods):  # type: ignore[misc]
     def __len__(self) -> int:
         return len(self.example)
 
-    def sort(self, *args: Any, **kwargs: Any) -> None:
-        self[...] = np.sort(self, *args, **kwargs)
+    def _write(self, result: Any) -> None:  # how ArrayMethods sorts in place
+        self[...] = result
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> Any:
-        return self if self.dtype == dtype and not copy else record(ASTYPE, self, np.dtype(dtype))
+    def astype(self, dtype: Any, *args: Any, **kwargs: Any) -> Any:
+        return record(ASTYPE, self, np.dtype(dtype), *args, **kwargs)
 
     def copy(self, order: Any = "C") -> Any:
         return record(COPY, self, order)
@@ -224,7 +224,7 @@ def _define_operator(function: Any) -> None:
         return record(function, other, self)
 
     def in_place(self: Any, other: Any) -> Any:
-        if not isinstance(self, np.ndarray):
+        if type(self.example) is not np.ndarray:
             return NotImplemented  # scalars are immutable
         result = record(function, self, other)
         if result.term.form != self.term.form:  # NumPy casts it, or refuses

@@ -15,7 +15,6 @@ from tinygrad_lc.compiler.program import (
     ASTYPE,
     CONSTANT,
     DOT,
-    GUARDS,
     RAVEL,
     RESHAPE,
     RETURN,
@@ -61,7 +60,7 @@ def _folded(term: Term) -> Term | None:
         return None
     args, kwargs = map_nested(value_of, (term.args, term.kwargs))
     try:
-        with np.errstate(all="raise", **dict.fromkeys(term.silenced, "ignore")):
+        with np.errstate(all="raise"):
             return constant(term.function(*args, **kwargs))
     except Exception:
         return None  # each call must meet this error or warning for itself
@@ -129,16 +128,15 @@ def _sum(term: Term) -> Term | None:
         return call(operator.truediv, call(np.sum, x, **settings), count)
     if function is np.sum and x.shape and x.form.order:
         factors = _args(x, operator.mul) or []
-        if not term.shape and len(factors) == 2 and count <= 16 * SHORT:
-            if all(type(t) is Term and t.form == x.form for t in factors):
-                return call(DOT, *[call(RAVEL, t) for t in factors])
-        if count <= SHORT and (not term.shape or len(x.shape) == 2):
-            ones, axes = np.ones(count, x.dtype), np.ravel(axis) if axis is not None else ()
-            if not term.shape:
-                return call(DOT, call(RAVEL, x), ones)
-            if len(axes) == 1:
-                total = call(DOT, x, ones) if axes[0] % 2 else call(DOT, ones, x)
-                return call(RESHAPE, total, term.shape) if settings["keepdims"] else total
+        is_product = factors and all(type(t) is Term and t.form == x.form for t in factors)
+        if is_product and not term.shape and count <= 16 * SHORT:
+            return call(DOT, *[call(RAVEL, t) for t in factors])
+        if count <= SHORT and not term.shape:
+            return call(DOT, call(RAVEL, x), np.ones(count, x.dtype))
+        if count <= SHORT and len(x.shape) == 2 and axis is not None and np.size(axis) == 1:
+            ones = np.ones(count, x.dtype)
+            total = call(DOT, x, ones) if np.sum(axis) % 2 else call(DOT, ones, x)
+            return call(RESHAPE, total, term.shape) if settings["keepdims"] else total
     return call(_REDUCERS[function].reduce, x, axis, None, None, settings["keepdims"])
 
 
@@ -179,7 +177,7 @@ def _choice(term: Term) -> Term | None:
 
 def _without_broadcasts(term: Term) -> Term | None:
     """A ufunc is quickest on operands of one dtype, each with the result's shape or with none."""
-    if not (elementwise_ufunc(term) or term.function is np.where) or term.function in GUARDS:
+    if not (elementwise_ufunc(term) or term.function is np.where):
         return None
     if not term.shape or term.function is operator.pow:
         return None

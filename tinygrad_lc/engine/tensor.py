@@ -69,7 +69,7 @@ class Tensor(ArrayMethods):
         gradients = backpropagate(order, {root: seed}, held)
         with _grad_lock:  # nothing is changed before this point, so an error leaves no trace
             for node, tensor in held.items():
-                total = np.array(gradients[node], order="C")  # rules may share their arrays
+                total = as_array(gradients[node]).copy()  # rules may share their arrays
                 if tensor._grad is not None:
                     total += tensor._grad
                 tensor._grad = total

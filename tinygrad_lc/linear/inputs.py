@@ -52,7 +52,8 @@ def _numbers(data: Any, name: str) -> np.ndarray:
     if hasattr(data, "toarray"):
         raise TypeError(f"{name} is a sparse matrix. Pass {name}.toarray().")
     try:
-        array = np.asanyarray(plain(data))
+        array = plain(data)
+        array = array if isinstance(array, np.ndarray) else np.asanyarray(array)
         if array.dtype == object:  # a DataFrame that mixes, say, booleans and floats
             array = array.astype(np.float64)
         return real_array(array)
@@ -89,9 +90,10 @@ def rate(value: Any, name: str) -> float:
         value = value[()]
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}.")
-    if not 0 <= float(value) < math.inf:
+    number: Any = 1.0 * (value.item() if isinstance(value, np.generic) else value)  # can be traced
+    if not 0 <= number < math.inf:
         raise ValueError(f"{name} must be finite and not negative, but it is {value}.")
-    return float(value)
+    return number
 
 
 def count(value: Any, name: str, least: int) -> int:

@@ -12,8 +12,7 @@ from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import op
 from tinygrad_lc.engine.operands import IMMUTABLE, operand
 from tinygrad_lc.engine.tensor import LostGradientError, Tensor
-from tinygrad_lc.engine.tracing import active_trace
-from tinygrad_lc.engine.tracing import fillable
+from tinygrad_lc.engine.tracing import active_trace, fillable
 from tinygrad_lc.engine.walk import Sparse
 from tinygrad_lc.ops.queries import values_of
 from tinygrad_lc.ops.shortcuts import add_at
