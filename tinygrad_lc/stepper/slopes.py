@@ -59,6 +59,8 @@ class Slopes:
         parents[position] = self._leaf
         self._node = Node(node.value, node.op, node.args, node.settings, parents, node.call_site)
         self.is_elementwise = node.op.elementwise and not isinstance(node.value, tuple)
+        # Of one push, counted in array entries. Each argument of a call is worth many of them.
+        self.cost = 2000 * len(node.args) + size_of(node.value) + size_of(self._leaf.value)
 
     def _run_rule(self, g: Array) -> Contribution:
         seen: list[Contribution] = []

@@ -10,8 +10,6 @@ from tinygrad_lc.stepper.formulas import is_built_in
 from tinygrad_lc.stepper.slopes import Slopes, UnknownSlopes, adds_up, flat, one_hot, times
 from tinygrad_lc.stepper.steps import Input, Step, size_of
 
-CALL_COST = 4000  # running a rule at all takes about as long as handling this many entries
-
 
 class Terms(NamedTuple):
     """A row for each entry asked about, which is the sum of that row of `upstream * slopes`."""
@@ -33,7 +31,7 @@ def terms_of(step: Step, received: Input, entries: np.ndarray, effort: int) -> T
         sources, factors = _of_matrix_product(step, received.position, entries, effort)
     else:
         found = _of_routing(slopes, size_of(step.value), entries)
-        sources, factors = found or _of_any_op(slopes, step, received, entries, effort)
+        sources, factors = found or _of_any_op(slopes, received, entries, effort)
 
     g = flat(step.upstream) if isinstance(step.upstream, tuple) else np.ravel(step.upstream)
     upstream = g[sources].astype(float)
@@ -92,13 +90,10 @@ def _of_routing(slopes: Slopes, size: int, entries: np.ndarray) -> Found | None:
     return sources[:, None], factors[:, None]
 
 
-def _of_any_op(
-    slopes: Slopes, step: Step, received: Input, entries: np.ndarray, effort: int
-) -> Found:
-    size = received.value.size
+def _of_any_op(slopes: Slopes, received: Input, entries: np.ndarray, effort: int) -> Found:
     rows = []
-    for entry in _affordable(entries, effort, CALL_COST + size + size_of(step.value)):
-        moved = slopes.push(one_hot(size, entry))
+    for entry in _affordable(entries, effort, slopes.cost):
+        moved = slopes.push(one_hot(received.value.size, entry))
         rows.append((fed := np.flatnonzero(moved), moved[fed]))
     shape = len(rows), max(len(fed) for fed, _ in rows)
     sources, factors = np.full(shape, -1), np.zeros(shape)

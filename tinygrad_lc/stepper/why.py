@@ -15,9 +15,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tinygrad_lc.engine.walk import Sparse
 from tinygrad_lc.stepper.excerpts import subscript
 from tinygrad_lc.stepper.slopes import Slopes, UnknownSlopes, adds_up, flat, one_hot, reach, times
-from tinygrad_lc.stepper.steps import Input, Step, Variable
+from tinygrad_lc.stepper.steps import Input, Step, Variable, size_of
 from tinygrad_lc.stepper.verdict import MAX_LISTED, Breakdown, Obstacle, Path, Why
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 MAX_PATHS = 8  # their number can grow exponentially, so later forks are left merged
 MAX_MOVES = 8  # ops, such as a transpose, between a parameter and the op that fans it out
-SEARCH_BUDGET = 30_000  # rule applications to spend on finding what blocked the single zeros
+MAX_EFFORT = 500_000_000  # in array entries; a search that has cost this much stops, and says so
 
 Use = tuple[int, int]
 
@@ -84,13 +85,22 @@ class _Search:
         self.trace = trace
         self.notes: dict[str, None] = {}
         self._slopes: dict[Use, Slopes] = {}
-        self._pushes = 0
+        self._effort = 0
 
     def _at(self, use: Use) -> tuple[Step, Input]:
         step = self.trace[use[0]]
         return step, step.inputs[use[1]]
 
+    def _misses(self, use: Use, nudge: np.ndarray) -> bool:
+        """Whether the use is a read, such as x[i], of other entries. A loop has thousands."""
+        received = self._at(use)[1]
+        if type(received._fitted) is not Sparse or isinstance(received.value, tuple):
+            return False
+        return not nudge.reshape(received.value.shape)[received._fitted.index].any()
+
     def _share(self, use: Use, nudge: np.ndarray) -> float:
+        if self._misses(use, nudge):
+            return 0.0
         moved = np.flatnonzero(nudge)
         contribution = self._at(use)[1].contribution
         entries = flat(contribution) if isinstance(contribution, tuple) else np.ravel(contribution)
@@ -99,9 +109,16 @@ class _Search:
     def _push(self, use: Use, nudge: np.ndarray) -> np.ndarray | None:
         """The nudge after one more op, or None, with a note, if its rule does not tell."""
         step, received = self._at(use)
-        self._pushes += 1
+        if self._misses(use, nudge):
+            return np.zeros(size_of(step.value))
+        if self._effort > MAX_EFFORT:
+            self.notes[
+                "The graph is too large to follow everywhere, so some detail is left out."
+            ] = None
+            return None
         if use not in self._slopes:
             self._slopes[use] = Slopes(step._node, received.position)
+        self._effort += self._slopes[use].cost
         try:
             moved = self._slopes[use].push(nudge)
             terms = times(moved, flat(step.upstream))
@@ -139,6 +156,8 @@ class _Search:
             else:
                 ended.append((branch, names))
 
+        # Reads of other entries are no paths of this one, unless nothing else is.
+        ended = [end for end in ended if not self._is_dead_read(end[0])] or ended[:1]
         ended.sort(key=lambda end: _by_size(end[0].amount))
         return [
             Path(
@@ -148,6 +167,9 @@ class _Search:
             )
             for rank, (branch, names) in enumerate(ended)
         ]
+
+    def _is_dead_read(self, branch: _Branch) -> bool:
+        return len(branch.uses) == 1 and self._misses(branch.uses[0], branch.nudge)
 
     def _straight_on(self, uses: list[Use], limit: int | None) -> tuple[list[Use], list[Use]]:
         """The single uses from here on, and the uses at the fork where they end."""
@@ -167,9 +189,7 @@ class _Search:
     # ---- zeros
 
     def _obstacle_if_zero(self, branch: _Branch) -> Obstacle | None:
-        if branch.amount != 0 or self._pushes > SEARCH_BUDGET:
-            return None
-        return self.obstacle(branch.uses, branch.nudge)
+        return self.obstacle(branch.uses, branch.nudge) if branch.amount == 0 else None
 
     def obstacle(self, uses: list[Use], nudge: np.ndarray) -> Obstacle | None:
         """The op at which the last of a nudge dies, after it sets out through `uses`."""
@@ -202,7 +222,11 @@ class _Search:
         step, nudges = last
         # Uneven amounts cannot cancel, so they get through unless the slopes themselves are 0.
         rng = np.random.default_rng(0)
-        uneven = (self._slopes[use].push((n != 0) * rng.uniform(1, 2, n.size)) for use, n in nudges)
+        uneven = (
+            self._slopes[use].push((n != 0) * rng.uniform(1, 2, n.size))
+            for use, n in nudges
+            if not self._misses(use, n)
+        )
         return Obstacle(step, is_cancellation=any(moved.any() for moved in uneven))
 
     # ---- samples
@@ -219,7 +243,7 @@ class _Search:
     def _fan_out(self, use: Use, nudge: np.ndarray) -> tuple[Step, np.ndarray, int] | None:
         for _ in range(MAX_MOVES):
             step, received = self._at(use)
-            if isinstance(step.value, tuple) or not step.value.ndim:
+            if isinstance(step.value, tuple) or not step.value.ndim or self._misses(use, nudge):
                 return None
             if (moved := self._push(use, nudge)) is None:
                 return None
