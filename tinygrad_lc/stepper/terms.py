@@ -22,6 +22,7 @@ class Terms(NamedTuple):
 Found = tuple[np.ndarray, np.ndarray]  # sources and slopes
 
 
+@np.errstate(all="ignore")
 def terms_of(step: Step, received: Input, entries: np.ndarray, effort: int) -> Terms:
     """The terms of as many of the flat `entries` as `effort` allows, counted in array entries."""
     slopes = Slopes(step._node, received.position)
