@@ -1,0 +1,214 @@
+"""Why the engine's gradient is wrong: test each rule alone, on the values that it really saw."""
+
+from __future__ import annotations
+
+import inspect
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lc.check.entries import compare_entries
+from tinygrad_lc.check.mistakes import likely_mistake
+from tinygrad_lc.check.probes import natural_sizes
+from tinygrad_lc.check.report import Report
+from tinygrad_lc.check.subject import (
+    NoGradient,
+    Traced,
+    Variable,
+    Vector,
+    cotangents,
+    float_outputs,
+    is_float,
+    joined,
+    random_signs,
+)
+from tinygrad_lc.check.verdict import Verdict, judge
+from tinygrad_lc.engine.graph import Node, ancestors, recording
+from tinygrad_lc.engine.op import pick
+from tinygrad_lc.engine.transforms import Run
+from tinygrad_lc.engine.trees import leaves
+from tinygrad_lc.engine.walk import Contribution, walk
+
+CALLS_PER_RULE = 200  # in a long loop, further calls of one rule are not tested
+
+
+def add_evidence(report: Report, verdict: Verdict, rng: np.random.Generator) -> None:
+    """Put the worst entries of a failure into its report, and the mistake that fits them."""
+    if verdict.probed and verdict.probed.slope.kind == "wrong":
+        found = compare_entries(verdict.probed, rng)
+        report.entries, report.mistake = found.worst(), likely_mistake(found)
+        report.input = report.input or found.name
+
+
+def diagnose(
+    report: Report, subjects: list[Traced], verdict: Verdict, rng: np.random.Generator
+) -> None:
+    """Fill in the report of a failure. `subjects` is the function, then each of its derivatives."""
+    subject = subjects[-1]
+    claim = verdict.probed.line.claim if verdict.probed else None
+    point = claim.point if claim else subject.start
+    upstream = claim.upstream if claim else np.ones(subject.value(point).size)
+    add_evidence(report, verdict, rng)
+
+    # A higher derivative runs rules as part of its function. If the ops in those are sound, the
+    # fault is in how a rule of the original function is written.
+    searches = [(subject, point, upstream, 1)]
+    if len(subjects) > 1:
+        start = point[: subjects[0].start.size]
+        searches.append((subjects[0], start, np.ones(subjects[0].value(start).size), len(subjects)))
+    irregular: list[Node] = []
+    for searched, at, weights, order in searches:
+        try:
+            run = searched.run(at)
+        except NoGradient:  # a rule cannot run on tensors, which the next search will find
+            continue
+        for node, position, g in _rule_calls(run, weights):
+            found = _judge_rule(node, position, g, order, subject.rtol, rng)
+            if found.status == "failed":
+                return _blame(report, node, position, found, order, rng)
+            if found.is_irregular:
+                irregular.append(node)
+
+    if not verdict.probed:
+        return
+    if cut := _dropped_path(subject, point, rng):
+        report.mistake = f"a dropped path. {cut}"
+        report.notes.append("Every rule is right when tested alone.")
+    elif irregular and verdict.objection and not verdict.objection.is_smooth:
+        # Each op gave a subgradient of its own, and no more can be asked of the chain rule.
+        report.status, report.max_error = "passed", 0.0
+        report.reason = f"Every rule is right, but {_on_kinks(irregular)}. {verdict.reason}"
+    elif irregular:
+        report.mistake = (
+            f"{_on_kinks(irregular)}. Each rule is right and follows its convention there, but "
+            "the conventions do not add up to the slope of the whole function. Write it without "
+            "the kink, or check at another point."
+        )
+    else:
+        report.notes.append(
+            "Every rule is right when tested alone, so look for a dropped path: a value that left "
+            "the graph through .detach(), .numpy(), .item() or no_grad."
+        )
+
+
+def _rule_calls(run: Run, upstream: Vector) -> Iterator[tuple[Node, int, Any]]:
+    """Each call of a rule in the backward pass, with its upstream gradient if it got one."""
+    seeds: dict[Node, Any] = {}
+    for out, g in zip(run.out, cotangents(run, upstream), strict=True):
+        if out._node in run.reached:
+            seeds[out._node] = seeds.get(out._node, 0) + g
+    order = [node for node in ancestors(seeds, run.start) if node in run.reached]
+    seen: dict[Node, Any] = {}
+
+    def observe(step: Contribution) -> None:
+        seen[step.node] = step.upstream
+
+    with suppress(Exception), recording(False):  # a rule that raises will do so again, alone
+        walk(order, seeds, (), careful=True, observer=observe)
+
+    counts: Counter[Any] = Counter()
+    calls = []
+    for node in order:
+        if node.op and node.op is not pick and not node.freed:
+            for position, parent in enumerate(node.parents):
+                if parent in run.reached:
+                    counts[rule := (node.op, node.op.argument(position))] += 1
+                    is_ours = node.op.__module__.partition(".")[0] == "tinygrad_lc"
+                    calls.append((is_ours, counts[rule], node, position))
+    # The user's own rules are the likeliest, and one call of each rule comes before any second.
+    for _, count, node, position in sorted(calls, key=lambda call: call[:2]):
+        if count <= CALLS_PER_RULE:
+            yield node, position, seen.get(node)
+
+
+def _judge_rule(
+    node: Node, position: int, g: Any, order: int, rtol: float, rng: np.random.Generator
+) -> Verdict:
+    op = node.op
+    assert op
+    # A rule is differentiated with respect to every argument, and not only its own.
+    free = [n for n, parent in enumerate(node.parents) if parent and is_float(node.args[n])]
+    free = [position, *(n for n in free if n != position and order > 1)]
+
+    def alone(*tensors: Any) -> Any:
+        given = dict(zip(free, tensors, strict=True))
+        return op(*[given.get(n, arg) for n, arg in enumerate(node.args)], **node.settings)
+
+    subject = Traced(alone, [Variable(op.argument(n), node.args[n]) for n in free])
+    subject.rtol = rtol
+    if order > 1:
+        for _ in range(order - 1):
+            subject = subject.derivative(rng, of=slice(1))
+        return judge(subject, rng, is_derivative=True)
+
+    subject.context = leaves([node.args, node.settings, node.value])
+    if g is not None and np.isfinite(seen := joined(float_outputs(g))).all() and seen.any():
+        subject.upstream = seen
+    return judge(subject, rng)
+
+
+def _blame(
+    report: Report, node: Node, position: int, found: Verdict, order: int, rng: np.random.Generator
+) -> None:
+    op = node.op
+    assert op
+    report.op, report.argument = op.name, op.argument(position)
+    report.stage = node.stage.name if node.stage else None
+    report.call_location = node.location
+    rule = inspect.unwrap(op.rules[op.arguments.index(report.argument)])
+    if (code := getattr(rule, "__code__", None)) and rule.__module__ != type(op).__module__:
+        report.rule_location = f"{code.co_filename}:{code.co_firstlineno}"
+    report.entries, report.mistake, report.max_error = [], None, found.error
+    add_evidence(report, found, rng)
+    if found.reason not in report.reason:
+        report.reason = found.reason
+    if report.input and report.input != report.argument:
+        report.notes.append(
+            f"The table is for this rule alone. It spoils the gradient of {report.input}."
+        )
+    if order > 1:
+        report.mistake = (
+            "the rule gives the right values, but cannot itself be differentiated. Does it take "
+            "a value out of the graph, or use a formula that holds only at this point?"
+        )
+
+
+def _on_kinks(nodes: list[Node]) -> str:
+    places = dict.fromkeys(f"{node.op.name} at {node.location}" for node in nodes if node.op)
+    return f"the input is on a kink of {' and '.join(list(places)[:3])}"
+
+
+def _dropped_path(subject: Traced, point: Vector, rng: np.random.Generator) -> str | None:
+    """Run the function at two points. A constant that differs between them is no constant."""
+    shift = 1e-6 * natural_sizes(subject, point) * random_signs(rng, point.size)
+    if subject.value_if_defined(point + shift) is None:
+        return None
+    runs = [subject.run(point), subject.run(point + shift)]
+    graphs = [
+        [n for n in ancestors(filter(None, (t._node for t in run.out)), run.start)[::-1] if n.op]
+        for run in runs
+    ]
+    how = "through .detach(), stop_gradient, .numpy(), .item() or no_grad"
+    for node, twin in zip(*graphs, strict=False):
+        assert node.op
+        if node.op is not twin.op or node.freed:
+            break
+        for position, (parent, a, b) in enumerate(
+            zip(node.parents, node.args, twin.args, strict=False)
+        ):
+            if parent not in runs[0].reached and _differ(a, b):
+                return (
+                    f"The argument {node.op.argument(position)!r} of {node.op.name} at "
+                    f"{node.location} depends on the input, but has left the graph {how}."
+                )
+    for out, twin_out in zip(runs[0].out, runs[1].out, strict=False):
+        if out._node not in runs[0].reached and _differ(out._value, twin_out._value):
+            return f"The result depends on the input, but has left the graph {how}."
+    return None
+
+
+def _differ(a: Any, b: Any) -> bool:
+    return (is_float(a) or isinstance(a, float)) and not np.array_equal(a, b, equal_nan=True)

@@ -1,0 +1,92 @@
+"""From a line along which a gradient is wrong, to the entries that are wrong."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tinygrad_lc.check.probes import Probed, natural_sizes
+from tinygrad_lc.check.report import Entry
+from tinygrad_lc.check.slopes import SAFETY, Claim, Line
+from tinygrad_lc.check.subject import Vector
+
+EVERY_ENTRY = 100  # a larger variable is sampled
+SAMPLE = 8
+SHOWN = 5
+
+
+@dataclass
+class Comparison:
+    """Some entries of one variable's gradient, beside what they should be."""
+
+    claim: Claim
+    variable: int
+    entries: np.ndarray  # positions in the flat vector
+    expected: Vector
+    errors: Vector  # how far off `expected` may be
+
+    @property
+    def claimed(self) -> Vector:
+        return self.claim.gradient[self.entries]
+
+    @property
+    def wrong(self) -> np.ndarray:
+        return ~(np.abs(self.claimed - self.expected) <= self.errors)
+
+    @property
+    def name(self) -> str:
+        return self.claim.subject.variables[self.variable].name
+
+    def worst(self) -> list[Entry]:
+        misses = np.nan_to_num(np.abs(self.claimed - self.expected), nan=np.inf)
+        (wrong,) = np.nonzero(self.wrong)
+        index, claimed = self.claim.subject.index, self.claimed
+        return [
+            Entry(self.name, index(self.entries[n]), float(claimed[n]), float(self.expected[n]))
+            for n in wrong[np.argsort(-misses[wrong], kind="stable")][:SHOWN]
+        ]
+
+
+def compare_entries(probed: Probed, rng: np.random.Generator) -> Comparison:
+    """Measure single entries with the steps that served for the whole line."""
+    line, rungs = probed.line, probed.slope.rungs or range(3, 5)
+    claim, subject = line.claim, line.claim.subject
+    is_finite = np.isfinite(claim.gradient)
+    base = claim if is_finite.all() else claim.of_zero()
+    culprit = _bisected(line, rungs) if is_finite.all() else int(np.argmin(is_finite))
+    variable = subject.owner(culprit)
+    part = subject.parts[variable]
+    entries = np.arange(part.start, part.stop)
+    if len(entries) > EVERY_ENTRY:
+        largest = [np.argsort(-np.abs(v[part]))[:SAMPLE] for v in (claim.point, claim.gradient)]
+        sample = np.concatenate([*largest, rng.choice(len(entries), SAMPLE)])
+        entries = np.union1d(entries[sample], [culprit])
+
+    sizes = np.where(line.direction, np.abs(line.direction), natural_sizes(subject, claim.point))
+    expected, errors = np.zeros((2, len(entries)))
+    for n, entry in enumerate(entries):
+        single = Line(base, _only(sizes, entry))
+        miss, finer = single.miss(rungs), single.miss(range(rungs.start + 1, rungs.stop + 1))
+        error = SAFETY * (abs(miss - finer) + line.noise / line.step(rungs[-1])) + single.slack
+        expected[n], errors[n] = (single.claimed + miss) / sizes[entry], error / sizes[entry]
+    known = np.isfinite(expected) & np.isfinite(errors)
+    expected[np.abs(expected) <= errors] = 0
+    return Comparison(claim, variable, entries[known], expected[known], errors[known])
+
+
+def _bisected(line: Line, rungs: range) -> int:
+    """Halve the line's entries again and again, keeping the half with more of the miss."""
+    (entries,) = np.nonzero(line.direction)
+    miss = line.miss(rungs)
+    while len(entries) > 1:
+        first, second = np.array_split(entries, 2)
+        share = Line(line.claim, _only(line.direction, first)).miss(rungs)
+        entries, miss = (first, share) if abs(share) > abs(miss - share) else (second, miss - share)
+    return int(entries[0])
+
+
+def _only(vector: Vector, entries: np.ndarray) -> Vector:
+    result = np.zeros(vector.size)
+    result[entries] = vector[entries]
+    return result

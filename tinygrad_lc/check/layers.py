@@ -1,0 +1,184 @@
+"""A hand-written layer: an object with `forward` and `backward`, that keeps its own gradients."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lc.check.arguments import ArgNums, Arguments
+from tinygrad_lc.check.handwritten import HandWritten
+from tinygrad_lc.check.subject import (
+    Pullback,
+    Traced,
+    Variable,
+    Vector,
+    float_outputs,
+    is_float,
+    split,
+)
+
+Path = tuple[Any, ...]  # the attributes, keys and positions that lead to an array
+GRADIENT_NAMES = ("d{}", "d_{}", "grad_{}", "grad{}", "{}_grad", "g{}", "{}_gradient")
+MAX_DEPTH = 8
+
+
+class Layer(HandWritten):
+    """Each evaluation runs on a fresh copy of the layer, so caches and sums start the same."""
+
+    def __init__(
+        self, layer: Any, inputs: Sequence[Any], argnums: ArgNums, named: Mapping[str, str] | None
+    ) -> None:
+        self.layer = layer
+        self.takes_upstream = bool(inspect.signature(layer.backward).parameters)
+        self.arguments = Arguments(layer.forward, inputs, argnums, on_tensors=False)
+        self.parameters: dict[Path, Path] = {}  # where each is, and where its gradient is
+        super().__init__(self.arguments.variables, self.arguments.given)
+
+        # One trial shows which arrays forward only reads, and what backward leaves behind.
+        trial = copy.deepcopy(layer)
+        before = dict(_contents(trial))
+        result = self.arguments.call(trial.forward, self.arrays(self.start))
+        between = dict(_contents(trial))
+        held = [
+            path for path, item in before.items() if is_float(item) and between.get(path) is item
+        ]
+        size = sum(out.size for out in self._differentiated(result))
+        returned = self._backward(trial, result, np.ones(size))
+        after = dict(_contents(trial))
+        self.parameters = (
+            _named(named, before, after) if named is not None else _paired(held, after)
+        )
+        self.unchecked = [
+            _dotted(path)
+            for path in held
+            if named is None and path not in {*self.parameters, *self.parameters.values()}
+        ]
+        if returned is None:
+            self.arguments = Arguments(layer.forward, inputs, (), on_tensors=False)
+        own = [Variable(_dotted(path), before[path]) for path in self.parameters]
+        super().__init__([*self.arguments.variables, *own], self.arguments.given)
+
+    def outputs(self, arrays: list[Any]) -> list[Any]:
+        return self._differentiated(self._forward(arrays)[1])
+
+    def pullback(self, point: Vector) -> Pullback:
+        def backward(upstream: Vector) -> Vector:
+            layer, result = self._forward(self.arrays(point))
+            returned = self._backward(layer, result, upstream)
+            gradients = self.arguments.matching(returned) if self.arguments.variables else []
+            after = dict(_contents(layer))
+            return self.flattened([*gradients, *map(after.get, self.parameters.values())])
+
+        return backward
+
+    def reference(self, function: Callable[..., Any]) -> Traced:
+        """`function(*inputs, *parameters)`, with the parameters by name if it knows their names."""
+        count = len(self.arguments.variables)
+        names = [str(path[-1]) for path in self.parameters]
+        by_name = len(set(names)) == len(names) and set(names) <= set(
+            inspect.signature(function).parameters
+        )
+
+        def of_tensors(*tensors: Any) -> Any:
+            def call(*inputs: Any) -> Any:
+                if by_name:
+                    return function(*inputs, **dict(zip(names, tensors[count:], strict=True)))
+                return function(*inputs, *tensors[count:])
+
+            return self._differentiated(self.arguments.call(call, tensors))
+
+        return Traced(of_tensors, self.variables)
+
+    def _forward(self, arrays: list[Any]) -> tuple[Any, Any]:
+        # deepcopy takes what it finds in its memo as already copied, which swaps in our arrays.
+        originals = dict(_contents(self.layer))
+        own = zip(self.parameters, arrays[len(self.arguments.variables) :], strict=True)
+        layer = copy.deepcopy(self.layer, {id(originals[path]): array for path, array in own})
+        for path, item in _contents(layer):
+            if isinstance(item, np.ndarray) and path in self.parameters.values():
+                item[...] = 0  # backward may add to what an earlier call left
+        return layer, self.arguments.call(layer.forward, arrays)
+
+    def _differentiated(self, result: Any) -> list[Any]:
+        """A backward that takes no upstream starts from the loss, whatever else forward returns."""
+        outputs = float_outputs(result)
+        losses = [out for out in outputs if out.size == 1]
+        return outputs if self.takes_upstream or not losses else losses[-1:]
+
+    def _backward(self, layer: Any, result: Any, upstream: Vector) -> Any:
+        if not self.takes_upstream:
+            return layer.backward()
+        parts = [part[()] for part in split(upstream, float_outputs(result))]
+        if len(parts) > 1 and len(inspect.signature(layer.backward).parameters) == 1:
+            return layer.backward(tuple(parts))
+        return layer.backward(*parts)
+
+
+def _contents(
+    item: Any, path: Path = (), above: tuple[int, ...] = ()
+) -> Iterator[tuple[Path, Any]]:
+    """All that an object holds in attributes, dicts and lists, and so in the layers inside it."""
+    yield path, item
+    if id(item) in above or len(path) > MAX_DEPTH or inspect.isroutine(item):
+        return
+    children: Any = ()
+    if isinstance(item, dict):
+        children = item.items()
+    elif isinstance(item, list | tuple):
+        children = enumerate(item)
+    elif not inspect.ismodule(item) and not inspect.isclass(item):
+        slots = [name for name in getattr(item, "__slots__", ()) if hasattr(item, name)]
+        children = [*getattr(item, "__dict__", {}).items(), *((n, getattr(item, n)) for n in slots)]
+    for key, child in children:
+        yield from _contents(child, (*path, key), (*above, id(item)))
+
+
+def _paired(held: list[Path], after: dict[Path, Any]) -> dict[Path, Path]:
+    """Find each array's gradient by its name: `dw` for `w`, or `grads["w"]` for `params["w"]`."""
+    lowered = {_dotted(path).lower(): path for path in after}
+    exact = {_dotted(path): path for path in after}
+    pairs: dict[Path, Path] = {}
+    for path in held:
+        for name in _gradient_names(path):
+            found = exact.get(name) or lowered.get(name.lower())
+            if found and found != path:
+                pairs[path] = found
+                break
+    once = {id(after[path]): path for path in reversed(pairs) if path in after}  # shared arrays
+    return {path: pairs[path] for path in pairs if path in once.values()}
+
+
+def _gradient_names(path: Path) -> Iterator[str]:
+    for depth in reversed(range(len(path))):
+        key = path[depth]
+        spellings = [pattern.format(key) for pattern in GRADIENT_NAMES]
+        if depth < len(path) - 1:
+            spellings += (
+                ["grads", "gradients"] if key in ("params", "parameters", "weights") else []
+            )
+        elif key in ("data", "value"):
+            spellings.append("grad")
+        for spelling in spellings:
+            yield _dotted((*path[:depth], spelling, *path[depth + 1 :]))
+    yield _dotted((*path[:-1], "grads", path[-1]))
+
+
+def _named(
+    named: Mapping[str, str], before: dict[Path, Any], after: dict[Path, Any]
+) -> dict[Path, Path]:
+    arrays = {_dotted(path): path for path, item in before.items() if is_float(item)}
+    gradients = {_dotted(path): path for path in after}
+    for name, gradient in named.items():
+        if name not in arrays:
+            raise ValueError(f"The layer has no array of floats {name!r}, only {list(arrays)}.")
+        if gradient not in gradients:
+            raise ValueError(f"After backward, the layer has no {gradient!r}.")
+    return {arrays[name]: gradients[gradient] for name, gradient in named.items()}
+
+
+def _dotted(path: Path) -> str:
+    return ".".join(map(str, path))

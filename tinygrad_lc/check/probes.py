@@ -1,0 +1,166 @@
+"""Test the gradient at one point, along a few lines that between them reach every entry."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tinygrad_lc.check.slopes import Claim, Line, Slope
+from tinygrad_lc.check.subject import Subject, Vector, largest, random_signs
+
+RESOLUTION = 5e-4  # nothing passes unless an error of 0.1% would have shown
+FINE = 1e-4  # entries known less exactly than this get a line of their own
+ROUNDS = 3
+NEGLIGIBLE = 1e-4  # a gradient of 0 has no size to compare with, so this one bound is absolute
+
+
+@dataclass
+class Probed:
+    """What the lines through one point showed. `slope` is the one that ended the search."""
+
+    line: Line
+    slope: Slope
+    untested: list[int] = field(default_factory=list)  # the variables that noise hid
+    error: float = 0.0  # the largest relative miss
+    is_stationary: bool = False  # a gradient of 0 says little about the code that gave it
+
+    @property
+    def passed(self) -> bool:
+        return self.slope.kind == "agrees" and not self.untested
+
+
+def probe(subject: Subject, point: Vector, value: Vector, rng: np.random.Generator) -> Probed:
+    results: list[Probed] = []
+    for claim in claims(subject, point, value, rng):
+        probed = _probe_claim(claim, rng)
+        if probed.slope.kind != "agrees":
+            return probed
+        results.append(probed)
+    first = results[0]
+    first.untested = [n for n in first.untested if all(n in other.untested for other in results)]
+    return first
+
+
+def claims(
+    subject: Subject, point: Vector, value: Vector, rng: np.random.Generator
+) -> Iterator[Claim]:
+    """One upstream gradient is enough, unless there is a reason for another."""
+    pullback = subject.pullback(point)
+    is_plain = value.size == 1 or not subject.takes_upstream
+    upstream = np.ones(value.size) if is_plain else random_signs(rng, value.size)
+    first = Claim(subject, point, value, pullback, upstream)
+    if subject.upstream is not None and subject.upstream.shape == value.shape:
+        yield Claim(subject, point, value, pullback, subject.upstream)
+    yield first
+    if not subject.takes_upstream:
+        return
+    # A right gradient is linear in its upstream, and scaling by a power of two rounds nothing.
+    if not np.array_equal(pullback(-2 * upstream), -2 * first.gradient):
+        yield Claim(subject, point, value, pullback, -2 * upstream)
+    sizes = np.maximum(np.abs(value), 1)
+    if sizes.max() > 1e3 * sizes.min():  # the noise of large outputs would drown the small ones
+        yield Claim(subject, point, value, pullback, upstream / sizes)
+
+
+def natural_sizes(subject: Subject, point: Vector) -> Vector:
+    """How far each entry can be expected to move: its own size, or that of its neighbours."""
+    sizes = np.abs(point)
+    for part in subject.parts:
+        own = sizes[part]
+        some = own[:: own.size // 256 + 1]
+        some = np.sort(some[some > 0])
+        typical = some[len(some) // 2] if some.size else 1
+        np.maximum(own, typical, out=own, where=own == 0 if subject.is_cramped else True)
+    return sizes
+
+
+def _probe_claim(claim: Claim, rng: np.random.Generator) -> Probed:
+    subject, point = claim.subject, claim.point
+    natural = natural_sizes(subject, point)
+    if not np.isfinite(claim.gradient).all():
+        return _probe_non_finite(claim, natural * random_signs(rng, point.size))
+
+    sizes = np.abs(claim.gradient)
+    limits = np.full(point.size, np.inf)  # the largest fault that each entry could still hide
+    tested: set[int] = set()
+
+    def lines() -> Iterator[tuple[Vector, float | None, int | None]]:
+        """Each direction, the miss that is small enough, and the variable that it is aimed at."""
+        yield natural * random_signs(rng, point.size), None, None
+        if point.size > 1 and point.any():  # outwards, where a forgotten penalty adds up
+            yield point * rng.uniform(0.5, 1, point.size), None, None
+        roomy, count = np.maximum(natural, 1), point.size + 1
+        for _ in range(ROUNDS):  # small entries, without the large ones that hid them
+            weak = limits > FINE * sizes
+            if not 0 < weak.sum() < count:
+                break
+            count = weak.sum()
+            direction = weak * roomy * random_signs(rng, point.size)
+            shares = np.abs(sizes * direction)
+            yield direction, FINE / 10 * shares.min() if shares.all() else None, None
+        for n, part in enumerate(subject.parts):  # uphill, where the signal is strongest
+            for scale in (natural, roomy):
+                if (
+                    largest(limits[part]) > RESOLUTION * largest(sizes[part]) > 0
+                    and n not in tested
+                ):
+                    direction = np.zeros(point.size)
+                    direction[part] = np.copysign(scale[part], claim.gradient[part])
+                    yield direction * rng.uniform(0.5, 1, point.size), None, n
+
+    results: list[Probed] = []
+    for direction, goal, aim in lines():
+        line = Line(claim, direction)
+        slope = line.measure(goal)
+        if slope.kind not in ("agrees", "wrong") and _is_cramped(claim, natural, slope):
+            subject.is_cramped = True
+            return _probe_claim(claim, rng)
+        if slope.kind in ("wrong", "kink") or (slope.kind != "agrees" and not results):
+            return Probed(line, slope)
+        results.append(Probed(line, slope))
+        if slope.kind == "agrees":
+            np.fmin(limits, slope.error / np.abs(direction), out=limits)
+            if aim is not None and slope.error <= RESOLUTION * line.signal:
+                tested.add(aim)
+
+    probed = results[0]
+    for n, part in enumerate(subject.parts):
+        limit, size = largest(limits[part]), largest(sizes[part])
+        is_resolved = limit <= RESOLUTION * size * (100 if n in tested else 1)
+        if not (is_resolved or (limit <= NEGLIGIBLE and _is_zero(claim, part, natural, rng))):
+            probed.untested.append(n)
+    if probed.line.signal > probed.slope.error:
+        probed.error = abs(probed.slope.miss) / probed.line.signal
+    else:
+        probed.is_stationary = abs(probed.line.gap(0)) > 1e3 * claim.noise / probed.line.step(0)
+    return probed
+
+
+def _is_cramped(claim: Claim, natural: Vector, slope: Slope) -> bool:
+    """Whether tiny entries stopped a line, as a probability of 1e-20 does under a logarithm."""
+    sizes = np.abs(claim.point)
+    is_tiny = (sizes > 0) & (sizes < 1e-6 * natural)
+    if slope.kind == "kink":  # then only if steps of their own size would show
+        is_tiny &= sizes * np.abs(claim.gradient) > 1e6 * claim.noise
+    return bool(is_tiny.any())
+
+
+def _is_zero(claim: Claim, part: slice, natural: Vector, rng: np.random.Generator) -> bool:
+    """Whether a gradient is 0 but for rounding: nothing beside the others, or just noise."""
+    own = claim.gradient[part]
+    if largest(own) <= 1e-9 * largest(claim.gradient):
+        return True
+    nudged = (claim.point + 1e-6 * natural * random_signs(rng, natural.size) for _ in range(8))
+    return any(largest(claim.gradient_at(p)[part] - own) > largest(own) / 8 for p in nudged)
+
+
+def _probe_non_finite(claim: Claim, direction: Vector) -> Probed:
+    """NaN or inf is wrong if the function has finite slopes there, and else beyond testing."""
+    line = Line(claim.of_zero(), np.where(np.isfinite(claim.gradient), 0, direction))
+    line.measure()
+    sides = line.sides()
+    scale = max(abs(line.one_sided(0, side)) for side in (-1, 1))
+    is_finite = all(side.error <= RESOLUTION * scale + line.noise / line.step(2) for side in sides)
+    return Probed(Line(claim, line.direction), Slope("wrong" if is_finite else "undefined"))

@@ -1,0 +1,202 @@
+"""What is checked: a function from one flat vector to another, and a gradient claimed for it."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinygrad_lc.engine.graph import recording
+from tinygrad_lc.engine.tensor import Tensor, wrap
+from tinygrad_lc.engine.transforms import Run, vjp
+from tinygrad_lc.engine.trees import leaves
+
+EPSILON = float(np.finfo(np.float64).eps)
+Vector = np.ndarray
+Pullback = Callable[[Vector], Vector]
+
+
+class Variable(NamedTuple):
+    """One array whose gradient is checked."""
+
+    name: str
+    value: Any
+
+
+class NoGradient(Exception):
+    """The code that should give the gradient raised an error, or gave something else."""
+
+
+class Subject:
+    """All the variables are laid end to end in float64, and so are all the outputs."""
+
+    takes_upstream = True  # if not, the gradient is that of the sum of the outputs
+    context: Sequence[Any] = ()  # all that the function is given: a batch size or an index, say
+    upstream: Vector | None = None  # one to try before the random ones
+    rtol = 0.0  # a relative error that the caller has chosen to allow
+
+    def __init__(self, variables: Sequence[Variable]) -> None:
+        self.variables = variables
+        self.start = joined([variable.value for variable in variables])
+        ends = [0, *itertools.accumulate(variable.value.size for variable in variables)]
+        self.parts = [slice(*pair) for pair in itertools.pairwise(ends)]
+        self.value_rounding = self.gradient_rounding = EPSILON  # until a coarser dtype is seen
+        self.is_cramped = False  # whether tiny entries have no room to move as far as the others
+        self.refusal: Exception | None = None  # the last error at a point that we chose
+
+    def outputs(self, arrays: list[Any]) -> list[Any]:
+        raise NotImplementedError
+
+    def pullback(self, point: Vector) -> Pullback:
+        """A function from an upstream gradient to the claimed gradient at this point."""
+        raise NotImplementedError
+
+    def arrays(self, point: Vector) -> list[Any]:
+        """Fresh arrays, so that a function that writes to its inputs does no harm."""
+        arrays = split(point, [variable.value for variable in self.variables])
+        pairs = zip(arrays, self.variables, strict=True)
+        return [a[()] if isinstance(v.value, np.generic) else a for a, v in pairs]
+
+    def value(self, point: Vector) -> Vector:
+        outputs = self.outputs(self.arrays(point))
+        self.value_rounding = max(self.value_rounding, rounding_of(outputs))
+        return joined(outputs)
+
+    def value_if_defined(self, point: Vector) -> Vector | None:
+        try:
+            value = self.value(point)
+        except Exception as error:  # a step out of the domain, which the caller never asked for
+            self.refusal = error
+            return None
+        return value if np.isfinite(value).all() else None
+
+    def owner(self, entry: int) -> int:
+        """The number of the variable that an entry of the flat vector belongs to."""
+        return next(n for n, part in enumerate(self.parts) if entry < part.stop)
+
+    def index(self, entry: int) -> tuple[int, ...]:
+        n = self.owner(entry)
+        shape = self.variables[n].value.shape
+        return tuple(map(int, np.unravel_index(entry - self.parts[n].start, shape)))
+
+    def label(self, entry: int) -> str:
+        name, index = self.variables[self.owner(entry)].name, self.index(entry)
+        return f"{name}{list(index)}" if index else name
+
+
+class Traced(Subject):
+    """A function of tensors, whose gradient is the engine's."""
+
+    def __init__(self, function: Callable[..., Any], variables: Sequence[Variable]) -> None:
+        super().__init__(variables)
+        self.function = lambda *tensors: float_outputs(function(*tensors))
+
+    def outputs(self, arrays: list[Any]) -> list[Any]:
+        with recording(True):
+            return list(map(plain, self.function(*map(wrap, arrays))))
+
+    def run(self, point: Vector) -> Run:
+        with recording(False):  # tensors that the function closes over are constants to us
+            return Run(self.function, self.arrays(point))
+
+    def pullback(self, point: Vector) -> Pullback:
+        run = self.run(point)
+        saved = [arg for node in run.reached for arg in (node.value, *(node.args or ()))]
+        self.gradient_rounding = max(self.gradient_rounding, rounding_of(saved))
+        return lambda upstream: pull(run, upstream)
+
+    def derivative(self, rng: np.random.Generator, of: slice = slice(None)) -> Traced:
+        """The gradient `of` some variables, as a function of them all and of its upstream."""
+        count = len(self.variables)
+        upstreams = [
+            Variable("upstream", random_signs(rng, out.size).reshape(out.shape))
+            for out in self.outputs(self.arrays(self.start))
+        ]
+
+        def gradient(*tensors: Any) -> Any:
+            _, pullback = vjp(self.function, *tensors[:count])
+            try:
+                return pullback(list(tensors[count:]))[of]
+            except Exception as error:
+                if not tensors[0].requires_grad:
+                    raise
+                raise NoGradient(f"On tensors, a rule raised {describe(error)}") from error
+
+        return Traced(gradient, [*self.variables, *upstreams])
+
+
+def pull(run: Run, upstream: Vector) -> Vector:
+    try:
+        with recording(False):
+            return joined(run.pull(cotangents(run, upstream)))
+    except FloatingPointError:  # the engine refuses to return NaN
+        return joined([np.full(node.value.shape, np.nan) for node in run.inputs])
+    except Exception as error:
+        raise NoGradient(f"The backward pass raised {describe(error)}") from error
+
+
+def cotangents(run: Run, upstream: Vector) -> list[Any]:
+    pairs = zip(split(upstream, run.out), run.out, strict=True)
+    return [part.astype(out.dtype, copy=False) for part, out in pairs]
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def plain(item: Any) -> Any:
+    return item._current()._value if isinstance(item, Tensor) else item
+
+
+def is_float(item: Any) -> bool:
+    return isinstance(item, np.ndarray | np.generic | Tensor) and item.dtype.kind == "f"
+
+
+def float_outputs(result: Any) -> list[Any]:
+    """The parts of a result that can have a gradient. Counts and labels cannot."""
+    outputs = [result] if type(result) is Tensor else leaves(result)
+    outputs = [np.float64(out) if type(out) in (float, int) else out for out in outputs]
+    if any(getattr(getattr(out, "dtype", None), "kind", "") == "c" for out in outputs):
+        raise TypeError("Only real results can be checked. Return the two parts separately.")
+    return list(filter(is_float, outputs))
+
+
+def rounding_of(items: Sequence[Any]) -> float:
+    """The relative rounding error of the coarsest floats among these."""
+    coarse = {item.dtype for item in items if is_float(item) and item.dtype.itemsize < 8}
+    return max([float(np.finfo(dtype).eps) for dtype in coarse], default=EPSILON)
+
+
+def joined(arrays: Sequence[Any]) -> Vector:
+    return np.concatenate(arrays, axis=None, dtype=np.float64) if arrays else np.zeros(0)
+
+
+def split(vector: Vector, likes: Sequence[Any]) -> list[np.ndarray]:
+    """Copies of the pieces of a vector, in the shapes of `likes`."""
+    pieces, start = [], 0
+    for like in likes:
+        pieces.append(vector[start : start + like.size].reshape(like.shape).copy())
+        start += like.size
+    return pieces
+
+
+def random_signs(rng: np.random.Generator, size: int) -> Vector:
+    """Random numbers of either sign, from 0.5 to 1 in size: none so small as to hide a fault."""
+    numbers = rng.uniform(-0.5, 0.5, size)
+    return numbers + np.copysign(0.5, numbers)
+
+
+def largest(vector: Vector) -> float:
+    return float(np.abs(vector).max(initial=0))
+
+
+def length(vector: Vector) -> float:
+    """The Euclidean norm, even where the squares would overflow or underflow."""
+    squared = float(vector @ vector)
+    if 1e-280 < squared < math.inf:
+        return math.sqrt(squared)
+    top = largest(vector)
+    return top * length(vector / top) if 0 < top < math.inf else top

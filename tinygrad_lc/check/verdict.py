@@ -1,0 +1,202 @@
+"""Passed, failed or inconclusive: judge the point itself, and its surroundings where need be."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tinygrad_lc.check.kinks import Objection, find_objection
+from tinygrad_lc.check.probes import Probed, natural_sizes, probe
+from tinygrad_lc.check.report import Status
+from tinygrad_lc.check.subject import NoGradient, Subject, Vector, describe, largest, random_signs
+
+DISTANCES = (1e-4, 1e-2, 0.3, 1e-7)  # relative; the last is for a domain with little room
+
+
+@dataclass
+class Verdict:
+    status: Status
+    reason: str = ""
+    error: float = np.nan
+    probed: Probed | None = None  # the evidence: at the point, or for a failure wherever it was
+    objection: Objection | None = None
+    is_irregular: bool = False  # the function has no derivative at the point
+
+
+def judge(subject: Subject, rng: np.random.Generator, is_derivative: bool = False) -> Verdict:
+    """`is_derivative` says that the function is itself a gradient, and so jumps at every kink."""
+    if not subject.start.size:
+        return _inconclusive(
+            "There is nothing to check: no argument is a floating-point array with entries. "
+            "Convert integers to floats or name them in argnums=, and pass a model as an argument."
+        )
+    value = subject.value(subject.start)
+    if not value.size:
+        return _inconclusive("There is nothing to check: the function returned no floats.")
+    if not np.isfinite(subject.start).all():
+        entry = subject.label(int(np.argmin(np.isfinite(subject.start))))
+        return _inconclusive(
+            f"{entry} is NaN or infinite, so no step can be taken from it. Use finite inputs, or "
+            "leave that argument out with argnums=."
+        )
+    if not np.isfinite(value).all():
+        return _inconclusive(
+            "The function's value is NaN or infinite here, so it has no slope to measure. Check "
+            "at a point inside its domain."
+        )
+    if _is_random(subject, value, tries=1):
+        return _inconclusive(RANDOM)
+    try:
+        verdict = _judge_point(subject, value, rng, is_derivative)
+    except NoGradient as error:
+        return Verdict("failed", str(error), np.inf)
+    if _is_random(subject, value, tries=1 if verdict.status == "passed" else 16):
+        return _inconclusive(RANDOM)
+    return verdict
+
+
+RANDOM = (
+    "The function gave different values for the same input, so it is random or keeps state. Fix "
+    "its random numbers inside it (for dropout, call tg.seed(0) first), or use model.eval()."
+)
+
+
+def _is_random(subject: Subject, value: Vector, tries: int) -> bool:
+    allowed = 100 * subject.value_rounding * largest(value)  # threads may sum in another order
+    again = (subject.value(subject.start) for _ in range(tries))
+    return any(v.shape != value.shape or not largest(v - value) <= allowed for v in again)
+
+
+def _judge_point(
+    subject: Subject, value: Vector, rng: np.random.Generator, is_derivative: bool
+) -> Verdict:
+    here = probe(subject, subject.start, value, rng)
+    kind, claim = here.slope.kind, here.line.claim
+    if kind == "wrong":
+        return _failed(here)
+    if here.passed and not here.is_stationary:
+        return Verdict("passed", error=here.error, probed=here)
+    if not np.isfinite(claim.gradient).all():
+        reason = "The gradient is NaN or infinite, and the function has no finite slope here "
+        return Verdict("inconclusive", reason + "either. Check further inside its domain.",
+                       is_irregular=True)  # fmt: skip
+
+    around = _probe_around(subject, rng, is_smooth=kind == "agrees")
+    if around and around.slope.kind == "wrong":
+        return _failed(
+            around, f"{_WHY_MOVED[kind]}, so it was checked close by, where it is wrong."
+        )
+    if kind == "agrees":
+        if around or here.passed:
+            return Verdict("passed", error=(around or here).error, probed=here)
+        return _inconclusive(_drowned(here))
+
+    verdict = Verdict("inconclusive", probed=here, is_irregular=True)
+    if not around:
+        verdict.reason = f"{_WHY_MOVED[kind]}, and no point close by could be measured either."
+        if subject.refusal:
+            verdict.reason += (
+                f" A step away, it raised {describe(subject.refusal)}\nIf an argument holds "
+                "labels or must not vary, leave it out with argnums=."
+            )
+    elif kind == "jump" and not is_derivative:
+        verdict.reason = (
+            "The function jumps at this point, so it has no derivative here. The gradient is "
+            "right close by. Move the input off the jump."
+        )
+    elif kind != "jump" and (objection := find_objection(claim, rng)):
+        verdict.objection, verdict.reason = objection, _explained(objection)
+        if objection.is_certain:
+            slopes = np.array([objection.left, objection.right])
+            miss = np.abs(slopes - objection.line.claimed).min()
+            verdict.status = "failed"
+            verdict.error = miss / max(largest(slopes), abs(objection.line.claimed))
+    else:
+        verdict.status, verdict.error = "passed", around.error
+        verdict.reason = f"{_WHY_MOVED[kind]}, so it was also checked close by."
+    return verdict
+
+
+_WHY_MOVED = {
+    "agrees": "The gradient is too near 0 here to tell much",
+    "kink": "The input is on a kink",
+    "jump": "The input is on a jump",
+    "undefined": "The input is at the edge of the function's domain",
+}
+
+
+def _probe_around(subject: Subject, rng: np.random.Generator, is_smooth: bool) -> Probed | None:
+    """Test both sides of the point, as near as gives an answer. None if nowhere does."""
+    sizes = natural_sizes(subject, subject.start)
+    if is_smooth:
+        sizes = np.maximum(sizes, 1)
+    for distance in DISTANCES[1:3] if is_smooth else DISTANCES:
+        results = []
+        for point, value in _neighbours(subject, distance * sizes * random_signs(rng, sizes.size)):
+            results.append(probe(subject, point, value, rng))
+            if results[-1].slope.kind == "wrong":
+                return results[-1]
+        if results and all(result.passed for result in results):
+            return max(results, key=lambda result: result.error)
+    return None
+
+
+def _neighbours(subject: Subject, shift: Vector) -> Iterator[tuple[Vector, Vector]]:
+    """Two opposite points. At the edge of the domain, whichever points are inside it."""
+    start, size = subject.start, np.abs(shift)
+    inwards = np.where(start > 0, -size, size)  # as from both ends of [0, 1] or [-1, 1]
+    for shifts in ([shift, -shift], [size, -size], [inwards, -inwards]):
+        points = [(start + s, subject.value_if_defined(start + s)) for s in shifts]
+        if inside := [(point, value) for point, value in points if value is not None]:
+            yield from inside
+            return
+
+
+def _inconclusive(reason: str) -> Verdict:
+    return Verdict("inconclusive", reason)
+
+
+def _failed(probed: Probed, reason: str = "") -> Verdict:
+    line, miss = probed.line, probed.slope.miss
+    if not np.isfinite(line.claim.gradient).all():
+        reason = "The gradient is NaN or infinite, but the function's slopes are finite."
+        return Verdict("failed", reason, np.inf, probed)
+    return Verdict("failed", reason, abs(miss) / max(line.signal, abs(line.claimed + miss)), probed)
+
+
+def _drowned(probed: Probed) -> str:
+    claim, n = probed.line.claim, probed.untested[0]
+    subject = claim.subject
+    return (
+        f"Noise hides the slope for {subject.variables[n].name}: the gradient is at most "
+        f"{largest(claim.gradient[subject.parts[n]]):.2g}, while the function's value, of size "
+        f"{largest(claim.value):.2g}, is uncertain by {probed.line.noise:.2g}. An error of 0.1% "
+        "would not show. Take out any large constant, compute in float64, or check where the "
+        "function is steeper."
+    )
+
+
+def _explained(objection: Objection) -> str:
+    line = objection.line
+    (moving,) = np.nonzero(line.direction)
+    labels = ", ".join(map(line.claim.subject.label, moving[:4])) + ", ..." * (len(moving) > 4)
+    unit = largest(line.direction)
+    left, right, claimed = (s / unit for s in (objection.left, objection.right, line.claimed))
+    along = f"Along {labels}" + " together" * (len(moving) > 1)
+    if not objection.is_certain:
+        return (
+            f"{along} the gradient is {claimed:.6g}, which no slope confirms: on one side or "
+            "both the function is undefined or infinitely steep. It is right close by."
+        )
+    if objection.is_smooth:
+        return (
+            f"The input is on a kink, and the gradient there is no subgradient. {along} both "
+            f"one-sided slopes are {right:.6g}, but the gradient gives {claimed:.6g}. Do tied "
+            "entries each get the whole gradient, or none of it?"
+        )
+    return (
+        f"The input is on a kink, and the gradient there is no subgradient. {along} the slope is "
+        f"{left:.6g} on the left and {right:.6g} on the right, and {claimed:.6g} is not between."
+    )
