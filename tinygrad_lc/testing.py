@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tinygrad_lc._extras import needs_extra
-from tinygrad_lc.check import gradcheck
+from tinygrad_lc.check import GradientError, Report, gradcheck
 from tinygrad_lc.engine.op import Op
 
 with needs_extra("test", "tg.testing"):
@@ -105,32 +106,66 @@ def scores_and_labels(draw: st.DrawFn, **options: Any) -> tuple[np.ndarray, np.n
 
 def check_op(
     op: Callable[..., Any],
-    *strategies: Strategy,
-    order: int = 1,
+    *strategies: Any,
+    grad: Callable[..., Any] | bool | None = None,
     argnums: int | Sequence[int] | None = None,
+    order: int = 1,
     max_examples: int | None = None,
     **settings: Any,
 ) -> None:
     """Run `tg.gradcheck` on drawn inputs, and shrink any failure to a small one.
 
-    Each strategy gives one argument, or several if it draws a tuple. An elementwise op needs
-    none. Other keywords go to the op, and may be strategies too.
+    Each strategy gives one argument, or several if it draws a tuple; anything else is passed as
+    it is. An elementwise op needs none. Other keywords go to the op, and may be strategies too.
+    Inputs that cannot be judged, as outside the domain, are skipped, unless nearly all are so.
     """
+    __tracebackhide__ = True
     if not strategies:
         if not (isinstance(op, Op) and op.elementwise):
-            raise TypeError("Only an elementwise op needs no strategies.")
-        strategies = (broadcastable(op.arity),)
-    keywords = {
-        name: value if isinstance(value, st.SearchStrategy) else st.just(value)
-        for name, value in settings.items()
-    }
+            raise TypeError(
+                "Only an op made with @tg.op(elementwise=True) needs no strategies. Give one for "
+                "each argument, as in check_op(op, tg.testing.arrays())."
+            )
+        count = op.arity + 2 * (len(op.arguments) - op.arity)
+        strategies = (st.one_of([broadcastable(count, low=a, high=b) for a, b in _RANGES]),)
+    passed: list[Report] = []
+    skipped: list[Report] = []
 
     @hypothesis.settings(
-        deadline=None, max_examples=max_examples or hypothesis.settings().max_examples
+        deadline=None,
+        max_examples=hypothesis.settings().max_examples if max_examples is None else max_examples,
+        report_multiple_bugs=False,
+        phases=set(hypothesis.settings().phases) - {hypothesis.Phase.explain},
     )
-    @hypothesis.given(st.tuples(*strategies), st.fixed_dictionaries(keywords))
-    def gradient_is_right(drawn: tuple[Any, ...], chosen: dict[str, Any]) -> None:
-        args = [arg for item in drawn for arg in (item if type(item) is tuple else [item])]
-        gradcheck(lambda *xs: op(*xs, **chosen), *args, order=order, argnums=argnums)
+    @hypothesis.given(
+        st.tuples(*map(_strategy, strategies)).map(_spread),
+        st.fixed_dictionaries({name: _strategy(value) for name, value in settings.items()}),
+    )
+    def gradient_is_right(args: tuple[Any, ...], settings: dict[str, Any]) -> None:
+        __tracebackhide__ = True
+        f = functools.partial(op, **settings) if settings else op
+        df = functools.partial(grad, **settings) if callable(grad) else grad
+        report = gradcheck(f, *args, grad=df, argnums=argnums, order=order, raises=False)
+        if report.status == "failed":
+            raise GradientError(report)
+        (passed if report else skipped).append(report)
 
     gradient_is_right()
+    if len(skipped) > 9 * len(passed):
+        skipped[-1].notes.append(
+            f"Only {len(passed)} of {len(passed) + len(skipped)} drawn inputs could be judged. If "
+            "the op has a narrow domain, give strategies such as tg.testing.arrays(low=5, high=9)."
+        )
+        raise GradientError(skipped[-1])
+
+
+# With no strategies: most ops are defined throughout one of these ranges.
+_RANGES = ((-3.0, 3.0), (0.0625, 0.9375), (1.125, 8.0), (-12.0, 12.0))
+
+
+def _strategy(value: Any) -> Strategy:
+    return value if isinstance(value, st.SearchStrategy) else st.just(value)
+
+
+def _spread(drawn: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(arg for item in drawn for arg in (item if type(item) is tuple else [item]))

@@ -1,4 +1,4 @@
-"""Functions that are hard on a gradient checker, each with its right gradient, and faults to plant."""
+"""Functions that are hard on a gradient checker, their right gradients, and faults to plant."""
 
 from typing import Any, NamedTuple
 
@@ -72,7 +72,9 @@ RIGHT = {
     "float32": summed(np.sin, np.cos, X.astype(np.float32)),
     "float32 hinge": Case(*hinge(0.1, data=DATA.astype(np.float32)), W.astype(np.float32)),
     "float32 inside": summed(in_float32(np.sin), in_float32(np.cos), X),
-    "float32 hidden": summed(lambda x: in_float32(np.sin)(x) + x * x, lambda x: np.cos(x) + 2 * x, X),
+    "float32 hidden": summed(
+        lambda x: in_float32(np.sin)(x) + x * x, lambda x: np.cos(x) + 2 * x, X
+    ),
     "scaled by 1e-6": summed(np.sin, np.cos, X, scale=1e-6),
     "scaled by 1e-30": summed(np.sin, np.cos, X, scale=1e-30),
     "scaled by 1e8": summed(np.sin, np.cos, X, scale=1e8),
