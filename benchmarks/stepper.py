@@ -76,9 +76,8 @@ def main():
         _, asking = timed(trace.why, leaf, (0,) * leaf.ndim)
         page, writing = timed(trace.to_html)
         size = f"{len(page.encode()) / 1e6:.2f} MB"
-        print(
-            f"| {name} | {len(trace):,} | {explaining} | {printing} | {asking} | {writing} | {size} |"
-        )
+        cells = name, f"{len(trace):,}", explaining, printing, asking, writing, size
+        print(f"| {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

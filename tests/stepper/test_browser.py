@@ -135,6 +135,14 @@ def test_the_quiz_hides_marks_and_reveals(show):
     assert page.inner_text("#quiz") == "Quiz 1/2"
 
 
+def test_the_quiz_accepts_what_the_rounded_numbers_give(show):
+    page = show(tg.explain(lambda x: x * 3, 1.0, upstream=0.00104), "q")
+    assert texts(page.locator("td").first) == ["0.001"]
+    page.fill("td input", "0.003")
+    press(page, "Enter")
+    assert page.inner_text("#quiz") == "Quiz 1/1"
+
+
 def test_the_theme_follows_the_system_and_the_button(show):
     page = show(graphs.svm().trace)
     background = "getComputedStyle(document.body).backgroundColor"

@@ -35,7 +35,8 @@ ELEMENTWISE = [
 
 def test_every_built_in_rule_has_a_lesson_and_every_lesson_a_rule():
     """To fix a failure, add a line to tinygrad_lc/stepper/formulas.toml."""
-    assert {(name, argument) for name in lessons() for argument in lessons()[name]} == set(RULES)
+    taught = {(name, case.partition(",")[0]) for name in lessons() for case in lessons()[name]}
+    assert taught == set(RULES)
 
 
 def test_lessons_are_ascii_and_name_only_what_the_op_has():
@@ -67,3 +68,14 @@ def test_an_elementwise_formula_gives_what_the_rule_gives(name, argument):
             assert trace.leaves[0].grad == pytest.approx(stated)
             compared += 1
     assert compared
+
+
+@pytest.mark.parametrize("shapes", [((2, 3), (3, 4)), ((2, 3), 3), (3, (3, 4)), (3, 3)])
+def test_matmuls_formula_is_right_for_vectors_too(shapes):
+    rng = np.random.default_rng(0)
+    a, b = map(rng.random, shapes)
+    g = rng.random(np.shape(a @ b))
+    for received in tg.explain(lambda a, b: a @ b, a, b, upstream=g)[0].inputs:
+        expression = received.formula.partition(" = ")[2].replace("^T", ".T")
+        stated = eval(expression, {"a": a, "b": b, "g": g, "outer": np.outer})
+        assert stated == pytest.approx(received.contribution)

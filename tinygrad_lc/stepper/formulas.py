@@ -1,6 +1,7 @@
 """For each built-in rule, a one-line formula and a sentence of intuition: see formulas.toml."""
 
 import tomllib
+from collections.abc import Mapping
 from functools import cache
 from importlib import resources
 from typing import Any, NamedTuple
@@ -25,6 +26,10 @@ def lessons() -> dict[str, Any]:
     return tomllib.loads(resources.files(__package__).joinpath("formulas.toml").read_text("utf-8"))
 
 
-def lesson_for(op: Op, argument: str) -> Lesson | None:
-    lesson = lessons().get(op.name, {}).get(argument) if is_built_in(op) else None
+def lesson_for(op: Op, argument: str, values: Mapping[str, Any]) -> Lesson | None:
+    if not is_built_in(op):
+        return None
+    if op.name == "matmul" and values["b" if argument == "a" else "a"].ndim == 1:
+        argument += ", of two vectors" if values[argument].ndim == 1 else ", with a vector"
+    lesson = lessons().get(op.name, {}).get(argument)
     return Lesson(*lesson) if lesson else None

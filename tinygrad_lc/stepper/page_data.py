@@ -94,7 +94,8 @@ class PageData:
         )
 
     def _input(self, step: Step, received: Input, slot: int) -> Row:
-        rule = self.rules.number((step._op, received.argument), lambda: _rule(received))
+        key = step._op, received.argument, received._lesson
+        rule = self.rules.number(key, lambda: _rule(received))
         row: Row = {"arg": slot, "rule": rule, "notes": text.notes(received)}
         uses = received.variable.uses
         if len(uses) > MAX_READS and type(received._total) is Sparse:

@@ -95,7 +95,8 @@ class Input:
 
     @property
     def _lesson(self) -> Lesson | None:
-        return lesson_for(self._op, self.argument)
+        values = {role: found.value for role, found in self._roles.items()}
+        return lesson_for(self._op, self.argument, values)
 
     def _filled_in(self, template: str) -> str:
         roles = {**self._roles, self.argument: self.variable}

@@ -138,6 +138,7 @@ function drawNode(node, frame, onChoose) {
     positioned(box, { width: node.width }),
     el("span.below", shape, knowsValue && value, knowsGradient && el("b", gradient)),
   );
+  if (gradient) element.lastChild.title = "The value, and after ∂ its gradient";
   element.classList.toggle("current", Boolean(parents) && at === frame.at);
   return positioned(element, { left: node.left, width: node.right - node.left, top: node.y });
 }

@@ -104,5 +104,5 @@ if (window.frameElement) {
 const outcome = variables[data.result];
 const outcomeText = scalarText(outcome.value);
 byId("title").replaceChildren(el("span", "Backprop through ", valueName(outcome), outcomeText && ` = ${outcomeText}`));
-byId("notation").append(gradientName({ name: "x" }), ` is ∂${inBrackets(outcome)}/∂x. Each map has its own colour scale.`);
+byId("notation").append(gradientName({ name: "x" }), ` is ∂${inBrackets(outcome)}/∂x. Each map has its own scale.`);
 go(0);

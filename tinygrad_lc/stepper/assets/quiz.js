@@ -1,7 +1,7 @@
 // The quiz hides what a rule sends back, asks for it, and marks the answer.
 
 const MAX_QUESTIONS = 12;
-const TOLERANCE = 0.02; // the numbers on the page are rounded
+const TOLERANCE = 0.02;
 
 const quiz = { isOn: false, results: new Map() }; // for each card: was it right at the first try?
 
@@ -29,6 +29,15 @@ function fairCells(card) {
   return [...cells.keys()].filter(isFair).slice(0, MAX_QUESTIONS);
 }
 
+/** The true value of a cell, and what the rounded numbers on the page would give for it. */
+function answersFor(card, cell) {
+  const asShown = (x) => parseAnswer(format(x));
+  const exact = card.contribution[0].array.cells[cell];
+  const terms = termsOf(card, cell)?.terms ?? [];
+  const rounded = terms.reduce((sum, { g, slope }) => sum + asShown(g) * asShown(slope), 0);
+  return terms.length && Number.isFinite(rounded) ? [exact, rounded] : [exact];
+}
+
 /** Turns a card into a question. `reveal` puts the ordinary card in its place. */
 function ask(card, key, reveal) {
   card.element.classList.add("asking");
@@ -41,7 +50,7 @@ function ask(card, key, reveal) {
     const field = Object.assign(el("input"), { placeholder: "?", autocomplete: "off" });
     field.setAttribute("aria-label", `d${card.variable.name}${subscript(unravel(n, map.shown))}`);
     map.cells[n].replaceChildren(field);
-    return { field, answer: map.array.cells[n] };
+    return { field, answers: answersFor(card, n) };
   });
 
   const message = el("span.aside", questions.length
@@ -53,9 +62,10 @@ function ask(card, key, reveal) {
     byId("quiz").textContent = scoreText();
   };
   const check = () => {
-    const rounding = 1e-6 * Math.max(...questions.map(({ answer }) => Math.abs(answer)));
-    const wrong = questions.filter(({ field, answer }) => {
-      const isRight = Math.abs(parseAnswer(field.value) - answer) <= TOLERANCE * Math.abs(answer) + rounding;
+    const rounding = 1e-6 * Math.max(...questions.map(({ answers }) => Math.abs(answers[0])));
+    const wrong = questions.filter(({ field, answers }) => {
+      const given = parseAnswer(field.value);
+      const isRight = answers.some((answer) => Math.abs(given - answer) <= TOLERANCE * Math.abs(answer) + rounding);
       field.parentElement.className = isRight ? "right" : "wrong";
       field.setAttribute("aria-invalid", !isRight);
       return !isRight;
