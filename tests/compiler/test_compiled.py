@@ -195,6 +195,16 @@ def test_an_error_that_the_function_silences_stays_compiled():
 def test_a_shape_that_varies_unforeseen_is_caught_on_each_call():
     step = tg.compile(lambda y: len(np.bincount(y)))
     assert [step(np.array([0, top])) for top in (1, 4)] == [2, 5]
+    step = tg.compile(lambda a: len([0] * np.argmax(a)))
+    assert [step(x), step(-x)] == [2, 1]
+
+
+def test_a_python_number_keeps_the_precision_that_numpy_gives_it():
+    def f(a):
+        return np.where(a, 0.1, np.float64(2)), a < 0.1, np.ldexp(a, 2), a * 0.1, a**2
+
+    a = np.float32([0.1, 0, 3])
+    np.testing.assert_equal(check(f, (a,))(a), f(a))
 
 
 def test_results_share_memory_with_nothing():

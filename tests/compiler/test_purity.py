@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from numpy.random import rand
+from tinygrad_lc.numpy.random import default_rng
 
 import tinygrad_lc as tg
 import tinygrad_lc.numpy as tnp
@@ -65,6 +66,9 @@ def test_anything_that_can_change_is_refused_by_name(outside):
         (lambda a: a + np.random.rand(), "np.random"),
         (lambda a: a + tnp.random.rand(), "random"),
         (lambda a: a + rand(), "rand"),
+        (lambda a: a + default_rng().random(), "default_rng"),
+        (np.errstate(all="ignore")(lambda a: a + x), "`x`"),
+        (tg.no_grad()(lambda a: a + x), "`x`"),
         (lambda a: (lambda xp: xp.random.rand())(np), "random"),
         (lambda a: np.load("a.npy"), "np.load"),
         (lambda a: np.save("a.npy", a), "np.save"),
@@ -148,6 +152,11 @@ def test_changing_a_container_or_a_tensor_is_refused():
     refused(add_one, "changes a list, a dict or a tensor", tg.tensor(x))
     assert len(given) == 1
 
+    def track(t):
+        t.requires_grad = True
+
+    refused(track, "a tensor", tg.tensor(x))
+
 
 @pytest.mark.parametrize("argument", [types.SimpleNamespace(), np.ma.ones(2), np.array(["a"])])
 def test_an_argument_that_cannot_be_traced_is_refused(argument):
@@ -193,7 +202,10 @@ def test_what_is_allowed():
 
     doubled = functools.partial(np.multiply, 2)
 
+    @tg.no_grad()
+    @np.errstate(all="ignore")
     def f(a, activation, xp):
+        assert a.ndim == 1
         if len(a) != 3 or not isinstance(a, np.ndarray):
             raise ValueError("Three numbers, please.")
         parts = [helper(a) * math.pi, power(a, 3), doubled(a), activation(a), xp.cos(a)]

@@ -100,6 +100,17 @@ def test_a_write_to_a_reshaped_view_is_refused():
         tg.compile(f)(A)
 
 
+def test_a_view_that_cannot_follow_a_write_is_refused():
+    def f(a):
+        b = a * 2
+        same, _ = np.broadcast_arrays(b, a)
+        b[0] = 0
+        return same
+
+    with pytest.raises(tg.CompileError, match="after its base was written"):
+        tg.compile(f)(A)
+
+
 @tg.op(elementwise=True)
 def softplus(x, *, beta=1.0):
     return np.logaddexp(0, beta * x) / beta
@@ -147,7 +158,9 @@ def test_an_op_defined_inside_the_function():
         cube.backward("x")(lambda g, out, x: 3 * g * np.square(x))
         return np.sum(cube(a))
 
-    check(tg.grad(f), (A,), (B,))
+    step = tg.compile(tg.grad(f))
+    assert_agree([step(A), step(B)], [3 * A**2, 3 * B**2])
+    assert (step.traces, step.eager_calls) == (1, 0)
 
 
 def test_an_impure_op_is_refused():
@@ -163,6 +176,7 @@ def test_an_impure_op_is_refused():
 def test_a_new_rule_or_a_new_op_is_noticed(monkeypatch):
     monkeypatch.setitem(IMPLEMENTATIONS, np.sin, IMPLEMENTATIONS[np.sin])  # to be put back
     step = tg.compile(tg.grad(lambda a: np.sin(a)))
+    assert step(0.0) == 1
     for slope in (2.0, 3.0):
         sine = tg.op(implements=np.sin)(lambda x: x)
         sine.backward("x")(lambda g, out, x, slope=slope: g * slope)

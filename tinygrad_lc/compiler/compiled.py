@@ -19,7 +19,7 @@ from tinygrad_lc.compiler.program import (
     map_nested,
 )
 from tinygrad_lc.compiler.purity import Purity
-from tinygrad_lc.compiler.runner import CONTEXT, MISMATCH, Runner, as_tensor
+from tinygrad_lc.compiler.runner import FAILED, MISMATCH, Runner, as_tensor, run
 from tinygrad_lc.compiler.simplify import simplify, with_own_results
 from tinygrad_lc.compiler.trace import Trace
 from tinygrad_lc.compiler.tracers import Tracer
@@ -32,7 +32,7 @@ MAX_PROGRAMS = 32
 
 
 class _Entry(NamedTuple):
-    run: Callable[..., Any]
+    function: Callable[..., Any]
     program: Program
     arguments: Any  # (args, kwargs), with terms in place of what is traced
 
@@ -51,28 +51,22 @@ class Compiled:
         self._entries: tuple[_Entry, ...] = ()  # latest first; replaced whole, so threads can share
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        entries = self._entries
-        for entry in entries:
-            try:
-                result = CONTEXT.copy().run(entry.run, args, kwargs)
-            except Exception:
+        for entry in self._entries:
+            if (result := run(entry.function, args, kwargs)) is not MISMATCH:
                 break
-            if result is not MISMATCH:
-                if entry is not entries[0]:
-                    self._put_first(entry)
-                return result
         else:
-            given = leaves((args, kwargs))
-            if not any(isinstance(x, Tensor) and x.requires_grad for x in given):
-                entry = contextvars.Context().run(_compile, self.__wrapped__, args, kwargs)
-                self.traces += 1
-                self._put_first(entry)
-                try:
-                    if (result := CONTEXT.copy().run(entry.run, args, kwargs)) is not MISMATCH:
-                        return result
-                except Exception:
-                    pass
-        self.eager_calls += 1  # a guard failed, or a gradient has to flow through this call
+            if any(isinstance(x, Tensor) and x.requires_grad for x in leaves((args, kwargs))):
+                return self._eagerly(args, kwargs)  # a gradient has to flow through this call
+            entry = contextvars.Context().run(_compile, self.__wrapped__, args, kwargs)
+            self.traces += 1
+            self._put_first(entry)
+            result = run(entry.function, args, kwargs)
+        if entry is not self._entries[0]:
+            self._put_first(entry)
+        return self._eagerly(args, kwargs) if result is FAILED or result is MISMATCH else result
+
+    def _eagerly(self, args: Any, kwargs: dict[str, Any]) -> Any:
+        self.eager_calls += 1
         return self.__wrapped__(*args, **kwargs)
 
     def _put_first(self, entry: _Entry) -> None:
@@ -179,7 +173,9 @@ def _trace(purity: Purity, twin: Callable[..., Any], admitted: Any) -> tuple[Pro
         return item.term if isinstance(item, Tracer) else item
 
     def state() -> Any:
-        return map_nested(lambda item: term_of(item) or item, (args, kwargs))
+        return map_nested(
+            lambda x: None if getattr(x, "_node", None) else term_of(x) or x, (args, kwargs)
+        )
 
     args, kwargs = map_nested(enter, admitted)
     arguments = state()

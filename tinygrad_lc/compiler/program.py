@@ -169,6 +169,7 @@ FRESH = {
 VIEWS = {
     operator.getitem, RAVEL, RESHAPE, TRANSPOSE, np.asarray, np.reshape, np.ravel, np.transpose,
     np.matrix_transpose, np.swapaxes, np.moveaxis, np.expand_dims, np.squeeze, np.broadcast_to,
+    np.asanyarray, np.ascontiguousarray,
 }  # fmt: skip
 
 

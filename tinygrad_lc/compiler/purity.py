@@ -19,16 +19,17 @@ import numpy as np
 
 from tinygrad_lc.compiler.program import CompileError, is_named_tuple, map_nested, parts_of
 from tinygrad_lc.compiler.tracers import Tracer, call
-from tinygrad_lc.engine.dispatch import IMPLEMENTATIONS
+from tinygrad_lc.engine.graph import recording
 from tinygrad_lc.engine.op import Op, pick
 from tinygrad_lc.engine.tensor import Tensor
-from tinygrad_lc.engine.tracing import active_trace
+from tinygrad_lc.engine.tracing import active_trace, latest_definition
 
 BUILTINS = {
     abs, all, any, bool, callable, complex, dict, divmod, enumerate, filter, float, frozenset,
     hasattr, int, isinstance, iter, len, list, map, max, min, next, pow, range, reversed, round,
     set, slice, sorted, str, sum, tuple, zip,
 }  # fmt: skip
+OUR_NUMPY = "tinygrad_lc.numpy"
 NUMPY_MODULES = {"numpy", "numpy.linalg", "numpy.fft", "numpy.lib", "numpy.lib.stride_tricks"}
 IMPURE_NUMPY = (
     "load", "save", "fromfile", "fromregex", "genfromtxt", "memmap", "set_", "seterr", "setbuf",
@@ -36,13 +37,13 @@ IMPURE_NUMPY = (
 )  # fmt: skip
 # These parts of the package keep no state. Any other part is checked as the user's code is.
 STATELESS = (
-    "tinygrad_lc.engine", "tinygrad_lc.ops", "tinygrad_lc.losses", "tinygrad_lc.numpy",
+    "tinygrad_lc.engine", "tinygrad_lc.ops", "tinygrad_lc.losses",
     "tinygrad_lc.linear.classifiers.svm_loss", "tinygrad_lc.linear.classifiers.softmax_loss",
 )  # fmt: skip
 # NumPy never hands these to a tracer, yet their results may be indexed by one or written to.
 CONSTRUCTORS = {
     np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.zeros, np.ones, np.empty,
-    np.full, np.eye, np.identity, np.arange, np.linspace,
+    np.full, np.eye, np.identity, np.arange, np.linspace, np.tri,
 }  # fmt: skip
 _IMMUTABLE = (bool, int, float, complex, str, bytes, range, type(None), type(...))
 _PLAIN_TUPLE = {*vars(namedtuple("Plain", "")), "__dict__", "__weakref__"}
@@ -63,22 +64,18 @@ def plain(item: Any) -> Any:
 class Purity:
     def __init__(self) -> None:
         # Each is an expression in `{}`, the object to put there, and the value that it must have.
-        self.watched: dict[Any, tuple[str, Any, Any]] = {}
+        self.watched: dict[Any, tuple[str, Any, Any]] = {
+            "ops": ("{}[0]", latest_definition, latest_definition[0])
+        }
         self._twins: dict[Any, Any] = {}
 
     def watch(self, expression: str, holder: Any, value: Any, name: str) -> Any:
         self.watched[expression, id(holder)] = (expression, holder, value)
         return value if value is MISSING else self.admit(value, name)
 
-    def watch_dispatch(self, forward: Any) -> None:
-        """A user's op that a NumPy call has reached may be given new rules, or be replaced."""
-        for function, ours in list(IMPLEMENTATIONS.items()):
-            if getattr(ours.call, "forward", None) is forward:
-                self.watch("{0}[0][{0}[1]].call", (IMPLEMENTATIONS, function), ours.call, "an op")
-
     def admit(self, value: Any, name: str) -> Any:
         """What the trace should use in place of a value from outside, which `name` led to."""
-        if is_immutable(value):
+        if is_immutable(value) or type(value) in (recording, np.errstate):  # those as decorators
             return value
         if is_named_tuple(type(value)):
             self.admit(type(value), name)
@@ -99,11 +96,12 @@ class Purity:
             return functools.partial(*self.admit((value.func, *value.args), name), **keywords)
         if type(value).__module__ == "tinygrad_lc.compiler.compiled":
             return self.admit(value.__wrapped__, name)
-        if type(value).__module__ == "tinygrad_lc.numpy" and hasattr(type(value), "__getattr__"):
+        if type(value).__module__ == OUR_NUMPY and hasattr(type(value), "__getattr__"):
             self.admit(value.__wrapped__, name)  # a wrapper of one of NumPy's own
             return value
-        if isinstance(value, np.ufunc) and not all("O" in types for types in value.types):
-            return value
+        ufunc = getattr(value, "__self__", value) if type(value) is type(len) else value
+        if isinstance(ufunc, np.ufunc) and not all("O" in types for types in ufunc.types):
+            return value  # only np.frompyfunc makes one that takes nothing but objects
         if isinstance(value, type | FunctionType | type(len) | type(np.sum)):
             return self._callable(value, name)
         _refuse(name, f"an object of type {type(value).__name__}")
@@ -111,13 +109,14 @@ class Purity:
     def _callable(self, value: Any, name: str) -> Any:
         is_function = type(value) is FunctionType  # functools.wraps changes its __module__
         home = (value.__globals__.get("__name__") if is_function else value.__module__) or ""
-        if home == "math" or (home.partition(".")[0] == "numpy" and ".random" not in home):
+        is_numpy = home == "math" or home.removeprefix("tinygrad_lc.").partition(".")[0] == "numpy"
+        is_trusted = is_numpy or f"{home}.{value.__name__}".startswith(STATELESS)
+        if is_function and (not is_trusted or (value.__closure__ and home != OUR_NUMPY)):
+            return self._twin(value, is_trusted)
+        if is_numpy and ".random" not in home and not value.__name__.startswith("_"):
             return _from_numpy(value, value.__name__)
-        if is_function:
-            is_ours = f"{home}.{value.__name__}".startswith(STATELESS)
-            return value if is_ours and not value.__closure__ else self._twin(value, is_ours)
         is_error = isinstance(value, type) and issubclass(value, Exception)
-        if value in BUILTINS or home.startswith(STATELESS) or (is_error and home == "builtins"):
+        if value in BUILTINS or (is_trusted and not is_numpy) or (is_error and home == "builtins"):
             return value
         if isinstance(value, type) and is_named_tuple(value):
             own = {key: item for kind in value.__mro__[:-2] for key, item in vars(kind).items()}
@@ -152,13 +151,13 @@ class Purity:
             self.admit(op.forward, op.name)
         return op
 
-    def _twin(self, function: Any, is_ours: bool) -> Any:
-        """Ours, such as the one that `grad` returns, keep all but the functions that they hold."""
+    def _twin(self, function: Any, is_trusted: bool) -> Any:
+        """A trusted one, such as `grad` returns, keeps all but the functions that it holds."""
         if function in self._twins or "__twin__" in function.__globals__:
             return self._twins.get(function, function)  # a function defined in a twin is one too
         code, name = function.__code__, function.__name__
         cells = tuple(CellType() for _ in code.co_freevars)
-        scope = function.__globals__ if is_ours else {"__name__": "", "__twin__": True}
+        scope = function.__globals__ if is_trusted else {"__name__": "", "__twin__": True}
         twin = self._twins[function] = FunctionType(code, scope, name, None, cells)
         twin.__defaults__, twin.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
 
@@ -168,18 +167,22 @@ class Purity:
             if cell == CellType():  # not assigned yet
                 continue
             new.cell_contents = value = cell.cell_contents
-            if not is_ours:
+            if not is_trusted:
                 new.cell_contents = self.watch("{}.cell_contents", cell, value, variable)
             elif callable(value):
                 new.cell_contents = self.admit(value, getattr(value, "__name__", variable))
-        if is_ours:  # an op's wrapper asks the trace for a twin by itself
+        if is_trusted:  # an op's wrapper asks the trace for a twin by itself
             self._twins[function] = function if code.co_name == "guarded" else twin
             return self._twins[function]
 
         for variable in _globals_read(code, code):
             value = function.__globals__.get(variable, MISSING)
             lookup = f"{{}}.get({_key(variable)}, MISSING)"
-            if (found := self.watch(lookup, function.__globals__, value, variable)) is not MISSING:
+            if variable.startswith("@"):  # pytest put it there, to explain a failed assert
+                scope[variable] = value
+            elif (
+                found := self.watch(lookup, function.__globals__, value, variable)
+            ) is not MISSING:
                 scope[variable] = found
             elif hasattr(builtins, variable):
                 self.admit(getattr(builtins, variable), variable)
@@ -245,9 +248,10 @@ def _call_numpy(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
     parts = parts_of((args, kwargs))
     if not active_trace.get() or any(isinstance(part, Tensor) for part in parts):
         return function(*args, **kwargs)
-    if function in CONSTRUCTORS or any(isinstance(part, Tracer) for part in parts):
+    is_new = function in CONSTRUCTORS and np.ndarray not in map(type, parts)  # and so no alias
+    if is_new or any(isinstance(part, Tracer) for part in parts):
         return call(function, args, kwargs)
-    return active_trace.get().lift(function(*args, **kwargs))
+    return function(*args, **kwargs)
 
 
 def _refuse(name: str, what: str) -> NoReturn:

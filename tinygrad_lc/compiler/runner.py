@@ -30,6 +30,7 @@ from tinygrad_lc.compiler.purity import MISSING, is_immutable
 from tinygrad_lc.engine.tensor import Tensor, wrap
 
 MISMATCH = object()  # returned for a call that needs another program
+FAILED = object()  # and for one that has to be made eagerly
 _FILE = "<tg.compile>"
 
 
@@ -43,9 +44,16 @@ def _on_floating_point_error(error: str, flag: int) -> None:
 
 
 # Programs run in a copy of this, which is far quicker than entering np.errstate for each call.
-CONTEXT = contextvars.Context()
-CONTEXT.run(np.seterr, divide="call", over="call", invalid="call")
-CONTEXT.run(np.seterrcall, _on_floating_point_error)
+_CONTEXT = contextvars.Context()
+_CONTEXT.run(np.seterr, divide="call", over="call", invalid="call")
+_CONTEXT.run(np.seterrcall, _on_floating_point_error)
+
+
+def run(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    try:
+        return _CONTEXT.copy().run(function, args, kwargs)
+    except Exception:  # a guard's, or an error that the eager call will explain better
+        return FAILED
 
 
 class Runner:
@@ -85,14 +93,13 @@ class Runner:
                 condition += f" and {name}.{fact} == {self._bound(getattr(given, fact))}"
             self._require(condition)
             self.names[pattern] = name
-        elif kind is dict or kind is slice:
-            keys = f" and [*{name}] == {self._bound([*given])}" if kind is dict else ""
-            self._require(condition + keys)
-            if kind is slice:
-                self._unpack(f"{name}.__reduce__()[1]", given.__reduce__()[1], parts_of(pattern))
-            elif given:
-                self._unpack(f"{name}.values()", given.values(), pattern.values())
-        elif isinstance(given, tuple | list):
+        elif kind is slice:
+            self._require(condition)
+            self._unpack(f"{name}.__reduce__()[1]", given.__reduce__()[1], parts_of(pattern))
+        elif kind is dict and given:
+            self._require(f"{condition} and [*{name}] == {self._bound([*given])}")
+            self._unpack(f"{name}.values()", given.values(), pattern.values())
+        elif isinstance(given, tuple | list | dict):
             self._require(f"{condition} and len({name}) == {len(given)}")
             self._unpack(name, given, pattern)
         elif is_immutable(given):
@@ -102,7 +109,7 @@ class Runner:
 
     def _unpack(self, expression: str, given: Any, pattern: Any) -> None:
         names = [f"a{len(self.lines)}_{n}" for n in range(len(given))]
-        self.lines.append(f"[{', '.join(names)}] = {expression}")
+        self.lines += [f"[{', '.join(names)}] = {expression}"] if names else []
         for parts in zip(names, given, pattern, strict=True):
             self.expect(*parts)
 
@@ -128,6 +135,9 @@ class Runner:
         function = term.function
         args = [self._text(arg) for arg in term.args]
         args += [f"{key}={self._text(value)}" for key, value in term.kwargs.items()]
+        if function == Write(operator.setitem):  # two statements, as this one is common
+            target = args[0] if (term, term.args[0]) in spent else f"{args[0]}.copy('K')"
+            return f"{target}; {self.names[term]}[{args[1]}] = {args[2]}"
         if type(function) is Write:
             function = function.in_place if (term, term.args[0]) in spent else function
         elif (ufunc := elementwise_ufunc(term)) and function is not operator.pow:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import keyword
 import operator
 import sys
 from collections.abc import Callable, Container
@@ -14,6 +15,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from tinygrad_lc.compiler.names import Names, term_of
 from tinygrad_lc.compiler.program import (
     CONSTANT,
+    FRESH,
     INPUT,
     VIEWS,
     CompileError,
@@ -111,11 +113,13 @@ class Trace:
             function = np.zeros if function is np.empty else np.zeros_like
         args, kwargs = map_nested(self.operand, (args, kwargs))
         _refuse_varying_shape(function, args, kwargs)
+        if not all(key.isidentifier() and not keyword.iskeyword(key) for key in kwargs):
+            raise CompileError(f"Keywords must be names to be compiled, unlike {[*kwargs]}.")
         example = _evaluate(function, args, kwargs)
         if function in STATIC:
             return self.lift(example)
         sources = [part for part in parts_of((args, kwargs)) if type(part) is ArrayTracer]
-        if type(function) is not Write and type(example) is np.ndarray:
+        if (function in VIEWS or function in FRESH) and type(example) is np.ndarray:
             for source in sources:
                 if example is source.example:  # the very same array, as from np.asarray
                     return source
@@ -151,7 +155,7 @@ class Trace:
         result = ArrayTracer(term, example)
         if type(example) is np.ndarray:
             example.flags.writeable = False  # so that a hidden write, as to a positional out, fails
-            for source in sources if example.base is not None else ():
+            for source in sources:
                 if np.may_share_memory(example, source.example):
                     result.view_of(source, None)
                     is_locked = term.function in READ_ONLY_VIEWS
@@ -163,7 +167,6 @@ class Trace:
     def admit(self, function: Function, guarded: Function) -> Function:
         """The forward or a rule of a user's op, as it should run on tracers."""
         twin = self.purity.admit(function, function.__name__)
-        self.purity.watch_dispatch(guarded)
 
         def locked(item: Any) -> Any:
             return read_only(self.lift(item)) if isinstance(item, np.ndarray) else item
@@ -278,8 +281,8 @@ def _may_vary(term: Term) -> bool:
     function = term.function
     if term.is_constant or type(function) is Write or function in (operator.getitem, np.where):
         return False
-    if elementwise_ufunc(term):  # a negative Python float to a fractional power is complex
-        return function is operator.pow and term.dtype is None
+    if elementwise_ufunc(term):  # (-1.0) ** 0.5 is complex, and [0] * n has any length
+        return term.dtype is None and (function is operator.pow or term.form.kind in (list, tuple))
     is_known = is_fresh(term) or function in VIEWS
     return (
         not is_known

@@ -41,8 +41,8 @@ WHOLE_NUMBER = (
 )
 NUMBER = "float() needs the value of an array or a float argument. Call it on the result instead."
 ARRAY = (
-    "NumPy asked for the values of a traced array, as a method or an index of a constant array "
-    "does. Use a function instead, such as np.take(table, index) or np.dot(a, b)."
+    "NumPy asked for the values of a traced array, as np.float32(x), np.r_ and indexing a constant "
+    "do. Write those as np.asarray(x, np.float32), np.concatenate and np.take(table, index)."
 )
 
 

@@ -22,6 +22,7 @@ from tinygrad_lc.compiler.program import (
     TRANSPOSE,
     Program,
     Term,
+    Write,
     elementwise_ufunc,
     map_nested,
     require_indices,
@@ -31,7 +32,7 @@ from tinygrad_lc.compiler.simplify import call, constant, pruned, rewritten, val
 
 SMALL = 512  # entries, below which setting up a broadcast costs more than writing it out
 SHORT = 4096  # terms in a sum, below which BLAS is as accurate as NumPy's pairwise order
-FOLDED = 2**16  # entries in a constant that is worth keeping between calls
+FOLDED = 2**14  # entries in a constant that is worth keeping between calls
 
 _BLAS = (np.dtype(np.float32), np.dtype(np.float64))
 _REDUCERS = {np.sum: np.add, np.max: np.maximum, np.min: np.minimum}
@@ -56,7 +57,8 @@ def _is_blas(item: Any) -> bool:
 def _folded(term: Term) -> Term | None:
     if term.function in (CONSTANT, RETURN) or not term.is_constant:
         return None
-    if math.prod(term.shape) > FOLDED or any(t.function is not CONSTANT for t in term.operands):
+    limit = SMALL if type(term.function) is Write else FOLDED  # each folded write is a copy
+    if math.prod(term.shape) > limit or any(t.function is not CONSTANT for t in term.operands):
         return None
     args, kwargs = map_nested(value_of, (term.args, term.kwargs))
     try:
@@ -105,6 +107,16 @@ class _Labels:
             y, limit = column[0], self._limit(column[0])  # y.reshape(-1, 1) == np.arange(limit)
             if limit and limit**2 <= SHORT and np.array_equal(value_of(args[1]), range(limit)):
                 return call(TAKE, np.eye(limit, dtype=bool), y, 0)
+        if (args := _args(term, np.where)) and (taken := _args(args[0], TAKE)):
+            table, y, _ = taken  # np.where(is_label, column, 0)
+            rows, classes = args[0].shape
+            is_column = type(args[1]) is Term and args[1].shape == (rows, 1) and y.dtype == np.intp
+            is_zero = type(args[2]) is int and args[2] == 0
+            if is_column and is_zero and np.array_equal(value_of(table), np.eye(classes)):
+                places = call(operator.add, np.arange(rows) * classes, y)
+                zeros = call(np.zeros, rows * classes, term.dtype)
+                filled = call(Write(operator.setitem), zeros, places, call(RAVEL, args[1]))
+                return call(RESHAPE, filled, (rows, classes))
         if (elementwise_ufunc(term) or term.function is ASTYPE) and not term.kwargs:
             # Arithmetic on rows of a table is done once, on the table.
             varying = [t for t in term.operands if t.function is not CONSTANT or t.shape]
@@ -147,9 +159,9 @@ def _method(term: Term) -> Term | None:
         return call(DOT, *args)
     if not args or type(x := args[0]) is not Term or x.form.kind is not np.ndarray or term.kwargs:
         return None
-    if function is np.transpose:
-        return Term(TRANSPOSE, args, {}, term.form)
-    if function is np.matrix_transpose and len(x.shape) == 2:
+    if function is operator.pow and type(args[1]) is int and args[1] == 2:
+        return call(np.square, x)  # what ** runs, but this can write over its operand
+    if function is np.transpose or (function is np.matrix_transpose and len(x.shape) == 2):
         return Term(TRANSPOSE, args, {}, term.form)
     if function in (RAVEL, RESHAPE):
         source = _args(x, RESHAPE) or _args(x, RAVEL)
@@ -179,9 +191,10 @@ def _without_broadcasts(term: Term) -> Term | None:
     """A ufunc is quickest on operands of one dtype, each with the result's shape or with none."""
     if not (elementwise_ufunc(term) or term.function is np.where):
         return None
-    if not term.shape or term.function is operator.pow:
+    if not term.shape or term.function in (operator.pow, np.ldexp):  # these tell 2 from 2.0
         return None
     dtypes = {t.dtype for t in term.operands if t.dtype is not None and t.dtype != bool}
+    dtypes = {term.dtype} if term.function is np.where else dtypes
     size = math.prod(term.shape)
 
     def prepared(arg: Any) -> Any:

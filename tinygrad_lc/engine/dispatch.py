@@ -8,6 +8,8 @@ from collections.abc import Callable
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
+from tinygrad_lc.engine.tracing import note_definition
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 Parameter = inspect.Parameter
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
@@ -55,6 +57,7 @@ def implements(*functions: Any) -> Callable[[Function], Function]:
 
     def register(ours: Function) -> Function:
         IMPLEMENTATIONS.update(dict.fromkeys(functions, Implementation(ours)))
+        note_definition()
         return ours
 
     return register

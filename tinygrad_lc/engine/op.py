@@ -14,7 +14,7 @@ from tinygrad_lc.engine import dispatch
 from tinygrad_lc.engine.graph import FLOAT_SCALARS, Array, Node, find_call_site, is_recording
 from tinygrad_lc.engine.operands import IMMUTABLE, freeze_settings, operand, snapshot
 from tinygrad_lc.engine.tensor import Tensor, read_only, real_array, wrap
-from tinygrad_lc.engine.tracing import active_trace
+from tinygrad_lc.engine.tracing import active_trace, note_definition
 from tinygrad_lc.engine.trees import leaves, map_leaves
 from tinygrad_lc.engine.views import View
 from tinygrad_lc.engine.walk import Sparse
@@ -51,6 +51,7 @@ class Op:
 
         def register(rule: Rule) -> Rule:
             self.rules[self.arguments.index(argument)] = _guarded(rule)
+            note_definition()
             return rule
 
         return register

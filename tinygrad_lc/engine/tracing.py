@@ -12,6 +12,14 @@ import numpy as np
 # The compiler's record of this thread's NumPy calls, or None when nothing is being compiled.
 active_trace: ContextVar[Any] = ContextVar("active_trace", default=None)
 
+# Replaced whenever an op or a rule is defined, which makes every compiled function trace again.
+latest_definition = [object()]
+
+
+def note_definition() -> None:
+    if not active_trace.get():
+        latest_definition[0] = object()
+
 
 class StandIn:
     """An array or a number whose value cannot be read yet."""
