@@ -2,6 +2,7 @@
 
 import ast
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -27,6 +28,20 @@ def test_the_hinge_loss_has_its_stages_and_the_users_names():
         assert line in source
     assert re.findall(".*import.*", source) == ["import numpy as np"]
     assert not re.search("require|raise|isnan|tg", source)
+
+
+def test_indexing_is_undone_under_its_own_stage_and_name():
+    def f(z, y):
+        with tg.stage("pick"):
+            picked = z[y]
+        with tg.stage("stand up"):
+            column = picked[:, None]
+        return np.sum(column * column)
+
+    source = check(tg.grad(f), (x, np.array([0, 0]))).source
+    stand_up, pick = source.split("# backward: stand up")[1].split("# backward: pick")
+    assert "dpicked[:, None] += dcolumn" in stand_up
+    assert "np.add.at(dz, (y,), dpicked)" in pick
 
 
 def test_dead_code_goes_and_common_terms_are_shared():
@@ -103,3 +118,10 @@ def test_the_source_is_that_of_the_latest_call():
     for size in (2, 3, 2):
         step(x[:size])
         assert f"({size},)" in step.source
+
+
+def test_the_docs_show_the_real_source():
+    page = (Path(__file__).parents[2] / "docs" / "compiling.md").read_text("utf-8")
+    scope = {}
+    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], scope)
+    assert scope["step"].source in page

@@ -149,7 +149,7 @@ def _admitted(purity: Purity, item: Any) -> Any:
     except CompileError:
         if callable(item) and hasattr(item, "__name__"):
             raise
-        found = f"dtype {item.dtype}" if type(item) is np.ndarray else type(item).__name__
+        found = f"dtype {item.dtype}" if type(item) is np.ndarray else f"type {type(item).__name__}"
         raise CompileError(
             f"An argument of {found} cannot be compiled. Pass the arrays and numbers that it "
             "holds, alone or in tuples, lists and dicts."

@@ -82,6 +82,14 @@ class Write(NamedTuple):
         return target
 
 
+def add_to(target: np.ndarray, index: Any, value: Any) -> None:
+    target[index] += value
+
+
+SET_ITEM, ADD_TO = Write(operator.setitem), Write(add_to)
+ASSIGNMENTS = {SET_ITEM: "=", ADD_TO: "+="}
+
+
 class Opaque:
     """An op's forward or rule that needs real values, and so stays one call."""
 

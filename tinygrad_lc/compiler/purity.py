@@ -157,7 +157,8 @@ class Purity:
             return self._twins.get(function, function)  # a function defined in a twin is one too
         code, name = function.__code__, function.__name__
         cells = tuple(CellType() for _ in code.co_freevars)
-        scope = function.__globals__ if is_trusted else {"__name__": "", "__twin__": True}
+        empty = {"__name__": "", "__builtins__": builtins, "__twin__": True}
+        scope = function.__globals__ if is_trusted else empty
         twin = self._twins[function] = FunctionType(code, scope, name, None, cells)
         twin.__defaults__, twin.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
 

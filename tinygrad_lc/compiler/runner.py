@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.compiler.program import (
+    ASSIGNMENTS,
     CONSTANT,
     INPUT,
     OPERATORS,
@@ -135,9 +136,9 @@ class Runner:
         function = term.function
         args = [self._text(arg) for arg in term.args]
         args += [f"{key}={self._text(value)}" for key, value in term.kwargs.items()]
-        if function == Write(operator.setitem):  # two statements, as this one is common
+        if function in ASSIGNMENTS:  # two statements, as these are common
             target = args[0] if (term, term.args[0]) in spent else f"{args[0]}.copy('K')"
-            return f"{target}; {self.names[term]}[{args[1]}] = {args[2]}"
+            return f"{target}; {self.names[term]}[{args[1]}] {ASSIGNMENTS[function]} {args[2]}"
         if type(function) is Write:
             function = function.in_place if (term, term.args[0]) in spent else function
         elif (ufunc := elementwise_ufunc(term)) and function is not operator.pow:

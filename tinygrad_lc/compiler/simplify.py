@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.compiler.program import (
+    ADD_TO,
     ASTYPE,
     CONSTANT,
     COPY,
@@ -17,6 +18,7 @@ from tinygrad_lc.compiler.program import (
     OPERATORS,
     RESHAPE,
     RETURN,
+    SET_ITEM,
     Program,
     Term,
     Write,
@@ -33,7 +35,7 @@ _CONVERSIONS = {ASTYPE, COPY, RESHAPE, np.copy, np.array, np.asarray, np.reshape
 
 
 def simplify(program: Program) -> Program:
-    return pruned(rewritten(pruned(program), [_spelled_one_way, _unchanged]))
+    return pruned(rewritten(pruned(program), [_spelled_one_way, _unchanged, _augmented]))
 
 
 def rewritten(program: Program, rules: Sequence[Rule]) -> Program:
@@ -150,6 +152,12 @@ def constant(value: Any) -> Term:
     return Term(CONSTANT, (value,), {}, form_of(value))
 
 
+def args_of(item: Any, function: Any) -> Any:
+    """The arguments of a term, if it is a plain call of this function."""
+    is_call = type(item) is Term and item.function == function and not item.kwargs
+    return item.args if is_call else None
+
+
 def value_of(item: Any) -> Any:
     """The value of a literal or a constant term, or else None."""
     if type(item) is not Term:
@@ -177,7 +185,7 @@ def _spelled_one_way(term: Term) -> Term | None:
 def _unchanged(term: Term) -> Any:
     """A call that gives back its operand. Terms are never written, so even a copy does."""
     function, args = term.function, term.args
-    if function is operator.mul or function is operator.truediv:
+    if function in (operator.mul, operator.truediv, operator.pow):
         for kept, other in [args, args[::-1]] if function is operator.mul else [args]:
             if type(kept) is Term and np.ndim(one := value_of(other)) == 0 and one == 1:
                 return kept
@@ -185,8 +193,21 @@ def _unchanged(term: Term) -> Any:
         return None
     elif function in _CONVERSIONS or (function is operator.getitem and args[1] is ...):
         return first
-    elif function == Write(operator.setitem):  # the end of `x[i] += v`, which writes x[i] twice
-        read = args[2]
-        is_read = type(read) is Term and read.function is operator.getitem
-        return first if is_read and _hashable(read.args) == _hashable(args[:2]) else None
+    return None
+
+
+def _augmented(term: Term) -> Term | None:
+    """Put `x[i] += v` together again. Python runs it as a read, a sum, and one or two writes."""
+    if term.function != SET_ITEM:
+        return None
+    target, index, value = term.args
+
+    def is_read(item: Any) -> bool:
+        return _hashable(args_of(item, operator.getitem)) == _hashable((target, index))
+
+    if is_read(value):
+        return target
+    parts = args_of(value, operator.add)
+    if parts and is_read(parts[0]) and parts[0].form[:3] == value.form[:3]:
+        return Term(ADD_TO, (target, index, parts[1]), {}, term.form)
     return None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import itertools
 import keyword
 import operator
 import sys
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.compiler.program import (
+    ASSIGNMENTS,
     CONSTANT,
     COPY,
     INPUT,
@@ -49,6 +49,7 @@ class Source:
     def __init__(self, program: Program) -> None:
         self.program, self.imports = program, {"import numpy as np"}
         self.names: dict[Term, str] = {}
+        self.repeats: Counter[str] = Counter()
         opaque = [term.function for term in program if type(term.function) is Opaque]
         reserved = _RESERVED | {_identifier(call.op_name) for call in opaque}
         self.busy_until = dict.fromkeys(reserved, len(program))  # a name is used again after that
@@ -95,8 +96,10 @@ class Source:
 
     def _claim(self, wanted: str, now: int, until: int) -> str:
         wanted = _identifier(wanted)
-        candidates = itertools.chain([wanted], (f"{wanted}_{n}" for n in itertools.count(2)))
-        name = next(name for name in candidates if self.busy_until.get(name, -1) <= now)
+        name = wanted
+        while self.busy_until.get(name, -1) > now:
+            self.repeats[wanted] += 1
+            name = f"{wanted}_{self.repeats[wanted] + 1}"
         self.busy_until[name] = until
         return name
 
@@ -137,8 +140,8 @@ class Source:
             )
             yield f"{name} = {self._text(target) if is_new else f'np.copy({self._text(target)})'}"
         self.names[term] = name
-        if function.function is operator.setitem:
-            yield f"{name}[{self._index(rest[0])}] = {self._text(rest[1])}"
+        if function in ASSIGNMENTS:
+            yield f"{name}[{self._index(rest[0])}] {ASSIGNMENTS[function]} {self._text(rest[1])}"
         elif function.is_out:
             yield self._call(self._spelled(function.function), rest, {**term.kwargs, "out": term})
         else:

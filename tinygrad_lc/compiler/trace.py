@@ -200,20 +200,28 @@ class Trace:
     ) -> dict[Node, Array]:
         """The plain walk, with each term marked with the stage that it sends a gradient through."""
         marked = len(self.terms)
+        senders: dict[Node, Node] = {}  # the last to send each node a gradient
 
-        def mark(node: Node, position: int = 0) -> None:
+        def mark(node: Node, position: int = 0, until: Term | None = None) -> None:
             nonlocal marked
             for term in self.terms[marked:]:
+                marked += 1
                 term.stage, term.is_backward = getattr(node.stage, "name", None), True
                 opaque = term.function
                 if type(opaque) is Opaque and node.op and opaque.function in node.op.rules:
                     opaque.op_name, opaque.rule = node.op.name, f".rules[{position}]"
-            marked = len(self.terms)
+                if term is until:
+                    break
 
         def observe(step: Contribution) -> None:
-            assert step.node.op
-            mark(step.node, min(step.position, step.node.op.arity))
-            name_gradient(step.total, step.node.args[step.position])
+            node, upstream = step.node, term_of(step.upstream)
+            assert node.op
+            if upstream in self.terms[marked:]:  # a sparse one, only now written out
+                mark(senders.get(node, node), until=upstream)
+            mark(node, min(step.position, node.op.arity))
+            senders[node.parents[step.position]] = node
+            name_gradient(step.upstream, node.value)
+            name_gradient(step.total, node.args[step.position])
 
         def name_gradient(gradient: Array, value: Array) -> None:
             self.names.gradients.append((term_of(gradient), term_of(value)))
@@ -226,7 +234,7 @@ class Trace:
                 mark(node)
         gradients = walk(order, seeds, keep, lift=lift, observer=observe)
         for node, gradient in gradients.items():
-            mark(node)
+            mark(senders.get(node, node))
             name_gradient(gradient, node.value)
             term = term_of(self.lift(getattr(gradient, "_value", gradient)))
             if term and gradient.size:

@@ -18,6 +18,7 @@ from tinygrad_lc.compiler.program import (
     ASTYPE,
     COPY,
     OPERATORS,
+    SET_ITEM,
     CompileError,
     Method,
     Term,
@@ -192,7 +193,7 @@ class ArrayTracer(Tracer, ArrayMethods):
         return record(operator.getitem, self, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        _write(Write(operator.setitem), self, index, value)
+        _write(SET_ITEM, self, index, value)
 
     def __len__(self) -> int:
         return len(self.example)

@@ -18,6 +18,7 @@ from tinygrad_lc.compiler.program import (
     RAVEL,
     RESHAPE,
     RETURN,
+    SET_ITEM,
     TAKE,
     TRANSPOSE,
     Program,
@@ -28,7 +29,7 @@ from tinygrad_lc.compiler.program import (
     require_indices,
     require_truth,
 )
-from tinygrad_lc.compiler.simplify import call, constant, pruned, rewritten, value_of
+from tinygrad_lc.compiler.simplify import args_of, call, constant, pruned, rewritten, value_of
 
 SMALL = 512  # entries, below which setting up a broadcast costs more than writing it out
 SHORT = 4096  # terms in a sum, below which BLAS is as accurate as NumPy's pairwise order
@@ -42,12 +43,6 @@ def tune(program: Program) -> Program:
     labels = _Labels()
     program = pruned(rewritten(program, [_folded, labels.checked, labels.looked_up, _sum]))
     return pruned(rewritten(program, [_folded, _method, _choice, _without_broadcasts]))
-
-
-def _args(item: Any, function: Any) -> Any:
-    """The arguments of a term, if it is a plain call of this function."""
-    is_call = type(item) is Term and item.function == function and not item.kwargs
-    return item.args if is_call else None
 
 
 def _is_blas(item: Any) -> bool:
@@ -76,10 +71,10 @@ class _Labels:
 
     def checked(self, term: Term) -> Term | None:
         """`((y >= 0) & (y < limit)).all()` in one pass."""
-        guarded = _args(term, require_truth)
-        every = guarded and guarded[1] and _args(guarded[0], np.all)
-        both = every and len(every) == 1 and _args(every[0], operator.and_)
-        low, high = both and _args(both[0], operator.ge), both and _args(both[1], operator.lt)
+        guarded = args_of(term, require_truth)
+        every = guarded and guarded[1] and args_of(guarded[0], np.all)
+        both = every and len(every) == 1 and args_of(every[0], operator.and_)
+        low, high = both and args_of(both[0], operator.ge), both and args_of(both[1], operator.lt)
         if not (low and high and low[0] is high[0] and type(high[1]) is int and low[1] == 0):
             return None
         y, limit = high
@@ -89,13 +84,13 @@ class _Labels:
         return Term(require_indices, (call(ASTYPE, y, np.intp), limit), {}, term.form)
 
     def _limit(self, y: Any) -> int | None:
-        y = (_args(y, ASTYPE) or [y])[0] if type(y) is Term and y.dtype == np.intp else y
+        y = (args_of(y, ASTYPE) or [y])[0] if type(y) is Term and y.dtype == np.intp else y
         return self.limits.get(y) if type(y) is Term else None
 
     def looked_up(self, term: Term) -> Term | None:
         if term.function is ASTYPE and term.args[0].dtype == term.dtype:
             return term.args[0]
-        if args := _args(term, operator.getitem):  # scores[np.arange(n), y]
+        if args := args_of(term, operator.getitem):  # scores[np.arange(n), y]
             matrix, index = args
             if type(index) is tuple and len(index) == len(matrix.shape) == 2:
                 rows, y = value_of(index[0]), index[1]
@@ -103,11 +98,11 @@ class _Labels:
                 if fits and y.dtype == np.intp and np.array_equal(rows, range(matrix.shape[0])):
                     places = call(operator.add, rows.astype(np.intp) * matrix.shape[1], y)
                     return call(operator.getitem, call(RAVEL, matrix), places)
-        if (args := _args(term, operator.eq)) and (column := _args(args[0], RESHAPE)):
+        if (args := args_of(term, operator.eq)) and (column := args_of(args[0], RESHAPE)):
             y, limit = column[0], self._limit(column[0])  # y.reshape(-1, 1) == np.arange(limit)
             if limit and limit**2 <= SHORT and np.array_equal(value_of(args[1]), range(limit)):
                 return call(TAKE, np.eye(limit, dtype=bool), y, 0)
-        if (args := _args(term, np.where)) and (taken := _args(args[0], TAKE)):
+        if (args := args_of(term, np.where)) and (taken := args_of(args[0], TAKE)):
             table, y, _ = taken  # np.where(is_label, column, 0)
             rows, classes = args[0].shape
             is_column = type(args[1]) is Term and args[1].shape == (rows, 1) and y.dtype == np.intp
@@ -115,12 +110,12 @@ class _Labels:
             if is_column and is_zero and np.array_equal(value_of(table), np.eye(classes)):
                 places = call(operator.add, np.arange(rows) * classes, y)
                 zeros = call(np.zeros, rows * classes, term.dtype)
-                filled = call(Write(operator.setitem), zeros, places, call(RAVEL, args[1]))
+                filled = call(SET_ITEM, zeros, places, call(RAVEL, args[1]))
                 return call(RESHAPE, filled, (rows, classes))
         if (elementwise_ufunc(term) or term.function is ASTYPE) and not term.kwargs:
             # Arithmetic on rows of a table is done once, on the table.
             varying = [t for t in term.operands if t.function is not CONSTANT or t.shape]
-            if len(varying) == 1 and (taken := _args(varying[0], TAKE)):
+            if len(varying) == 1 and (taken := args_of(varying[0], TAKE)):
                 on_table = [taken[0] if arg is varying[0] else arg for arg in term.args]
                 if all(type(arg) is Term or not isinstance(arg, list | tuple) for arg in on_table):
                     return call(TAKE, call(term.function, *on_table), *taken[1:])
@@ -139,7 +134,7 @@ def _sum(term: Term) -> Term | None:
     if function is np.mean:
         return call(operator.truediv, call(np.sum, x, **settings), count)
     if function is np.sum and x.shape and x.form.order:
-        factors = _args(x, operator.mul) or []
+        factors = args_of(x, operator.mul) or []
         is_product = factors and all(type(t) is Term and t.form == x.form for t in factors)
         if is_product and not term.shape and count <= 16 * SHORT:
             return call(DOT, *[call(RAVEL, t) for t in factors])
@@ -164,7 +159,7 @@ def _method(term: Term) -> Term | None:
     if function is np.transpose or (function is np.matrix_transpose and len(x.shape) == 2):
         return Term(TRANSPOSE, args, {}, term.form)
     if function in (RAVEL, RESHAPE):
-        source = _args(x, RESHAPE) or _args(x, RAVEL)
+        source = args_of(x, RESHAPE) or args_of(x, RAVEL)
         return call(RESHAPE, source[0], term.shape) if source and x.form != term.form else x
     return None
 
@@ -179,7 +174,7 @@ def _number(item: Any) -> Any:
 
 def _choice(term: Term) -> Term | None:
     """`np.where` between two numbers is a lookup."""
-    args = _args(term, np.where)
+    args = args_of(term, np.where)
     if args and len(args) == 3 and type(args[0]) is Term and args[0].dtype == bool:
         yes, no = _number(args[1]), _number(args[2])
         if yes is not None and no is not None and term.dtype.kind == "f":
@@ -206,7 +201,7 @@ def _without_broadcasts(term: Term) -> Term | None:
             return arg
         if (number := _number(arg)) is not None:
             return constant(np.array(number))
-        if (source := _args(arg, np.broadcast_to)) and getattr(source[0], "dtype", None):
+        if (source := args_of(arg, np.broadcast_to)) and getattr(source[0], "dtype", None):
             return source[0]
         if arg.shape != term.shape and size <= SMALL and term.function is not np.where:
             places = np.arange(math.prod(arg.shape)).reshape(arg.shape)
