@@ -106,7 +106,7 @@ def check_layer(
             f"parameters={{{subject.unchecked[0]!r}: 'its_gradient'}}: arrays left out of that "
             "dict count as constants."
         )
-        if report:
+        if report and subject.may_be_parameters:
             report.status, report.reason = "inconclusive", "All that could be checked is right."
     if raises and not report:
         raise GradientError(report)
@@ -116,12 +116,14 @@ def check_layer(
 @contextmanager
 def _quietly() -> Iterator[None]:
     """Probes may leave the domain, and must not change the course of a training run."""
-    state = randomness.training.bit_generator.state
+    streams = [randomness.initialisation.bit_generator, randomness.training.bit_generator]
+    states = [stream.state for stream in streams]
     try:
         with np.errstate(all="ignore"):
             yield
     finally:
-        randomness.training.bit_generator.state = state
+        for stream, state in zip(streams, states, strict=True):
+            stream.state = state
 
 
 def _traced(f: Function, arguments: Arguments) -> Traced:

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.check.subject import NoGradient, Variable, is_float, plain
-from tinygrad_lc.engine.graph import Node
 from tinygrad_lc.engine.operands import SMALL_BYTES
 from tinygrad_lc.engine.tensor import Tensor, wrap
+from tinygrad_lc.engine.transforms import Input
 from tinygrad_lc.engine.trees import leaves, map_leaves
 from tinygrad_lc.nn import Module, Parameter
 
@@ -37,7 +37,7 @@ class Arguments:
         owner = getattr(f, "__self__", f)
         if isinstance(owner, Module):
             self._add_module(owner, "", chosen=argnums is None or not np.size(argnums))
-        is_named = argnums is not None
+        is_named, self._is_tuple = argnums is not None, np.ndim(argnums) > 0  # type: ignore[arg-type]
         chosen = _positions(argnums, len(args)) if is_named else range(len(args))
         if not self.variables and not any(is_float(x) or isinstance(x, Module) for x in self.given):
             self._numbers_count = True  # as in gradcheck(f, 2.0)
@@ -68,8 +68,7 @@ class Arguments:
                 for name in module._buffers:
                     vars(module)[name] = _widened(vars(module)[name])
             for tensor, n in self._parameters.values():
-                value = values[n]
-                tensor._value, tensor._node = value._value, value._node or Node(value._value)
+                tensor._value, tensor._node = values[n]._value, values[n]._node or _stand_in(values[n])
                 tensor._grad = None
                 if type(tensor) is Tensor:  # a module knows a plain tensor only while it is a leaf
                     tensor.__class__ = Parameter
@@ -81,17 +80,19 @@ class Arguments:
                 current.clear()
                 current.update(before)
 
+    @property
+    def positions(self) -> list[int]:
+        """Those of the arguments that hold variables."""
+        return list(dict.fromkeys(path[0] for path in self._paths))
+
     def matching(self, gradients: Any) -> list[Any]:
         """Each variable's part of a hand-written gradient, which is nested as its argument is.
 
         Several come in a tuple: one for each argument that is checked, or one for every argument.
         """
-        positions = list(dict.fromkeys(path[0] for path in self._paths))
+        positions = self.positions
         count = len(gradients) if isinstance(gradients, tuple | list) else None
-        is_array = len(self._paths[0]) == 1
-        if len(positions) == 1 and not (
-            is_array and count and np.shape(gradients[0]) == self.variables[0].value.shape
-        ):
+        if len(positions) == 1 and not (count and self._is_wrapped(gradients)):
             gradients = {positions[0]: gradients}
         elif count == len(positions):
             gradients = dict(zip(positions, gradients, strict=True))
@@ -108,6 +109,13 @@ class Arguments:
             except (LookupError, TypeError):
                 raise NoGradient(f"The gradient has no part for {variable.name}.") from None
         return found
+
+    def _is_wrapped(self, items: Sequence[Any]) -> bool:
+        """Whether a sequence holds the one argument's gradient, and is not that gradient itself."""
+        _, *keys = self._paths[0]
+        if not keys:
+            return items[0] is None or np.ndim(items[0]) >= self.variables[0].value.ndim
+        return not isinstance(keys[0], int) or (self._is_tuple and len(items) == 1)
 
     def _builder(self, arg: Any, name: str, path: tuple[Any, ...], chosen: bool) -> Builder:
         if isinstance(arg, Module):
@@ -172,6 +180,13 @@ class _Constant:
 def _widened(array: Any) -> Any:
     """A copy, in float64 if it holds floats."""
     return array.astype(np.float64) if is_float(array) else copy.copy(array)
+
+
+def _stand_in(tensor: Tensor) -> Input:
+    """A node that nobody differentiates, so that `requires_grad` is the same in every call."""
+    node = Input(tensor._value)
+    node.is_open = False
+    return node
 
 
 def _as_it_is_now(item: Any) -> Any:

@@ -41,6 +41,7 @@ def add_evidence(report: Report, verdict: Verdict, rng: np.random.Generator) -> 
         found = compare_entries(verdict.probed, rng)
         report.entries, report.mistake = found.worst(), likely_mistake(found)
         report.input = report.input or found.name
+        report.notes += found.caption()
 
 
 def diagnose(
@@ -60,6 +61,7 @@ def diagnose(
         start = point[: subjects[0].start.size]
         searches.append((subjects[0], start, np.ones(subjects[0].value(start).size), len(subjects)))
     irregular: list[Node] = []
+    unjudged: list[Node] = []
     for searched, at, weights, order in searches:
         try:
             run = searched.run(at)
@@ -71,19 +73,27 @@ def diagnose(
                 return _blame(report, node, position, found, order, rng)
             if found.is_irregular:
                 irregular.append(node)
+            elif found.status == "inconclusive":
+                unjudged.append(node)
 
     if not verdict.probed:
         return
     if cut := _dropped_path(subject, point, rng):
-        report.mistake = f"a dropped path. {cut}"
-        report.notes.append("Every rule is right when tested alone.")
+        report.mistake = f"a dropped path, since every rule is right alone. {cut}"
+    elif unjudged:
+        report.notes.append(f"No rule fails alone, but {_places(unjudged)} could not be judged.")
     elif irregular and verdict.objection and not verdict.objection.is_smooth:
         # Each op gave a subgradient of its own, and no more can be asked of the chain rule.
         report.status, report.max_error = "passed", 0.0
-        report.reason = f"Every rule is right, but {_on_kinks(irregular)}. {verdict.reason}"
+        report.reason = (
+            f"The input is on a kink of {_places(irregular)}, and has no derivative. Each rule "
+            "gives a subgradient of its own op there, and the gradient is right close by."
+        )
+        report.input = None
     elif irregular:
         report.mistake = (
-            f"{_on_kinks(irregular)}. Each rule is right and follows its convention there, but "
+            f"the input is on a kink of {_places(irregular)}. Each rule is right and follows its "
+            "convention there, but "
             "the conventions do not add up to the slope of the whole function. Write it without "
             "the kink, or check at another point."
         )
@@ -134,10 +144,17 @@ def _judge_rule(
     free = [position, *(n for n in free if n != position and order > 1)]
 
     def alone(*tensors: Any) -> Any:
-        given = dict(zip(free, tensors, strict=True))
-        return op(*[given.get(n, arg) for n, arg in enumerate(node.args)], **node.settings)
+        args = list(node.args)
+        for n, tensor in zip(free, tensors, strict=True):
+            args[n] = _where_finite(args[n], tensor, args[n])
+        pairs = zip(*map(float_outputs, (node.value, op(*args, **node.settings))), strict=True)
+        return [_where_finite(before, out, 0) for before, out in pairs]
 
-    subject = Traced(alone, [Variable(op.argument(n), node.args[n]) for n in free])
+    # Entries such as a mask's -inf stay as they are, and the others are tested.
+    values = [_where_finite(node.args[n], node.args[n], 0) for n in free]
+    subject = Traced(
+        alone, [Variable(op.argument(n), v) for n, v in zip(free, values, strict=True)]
+    )
     subject.rtol = rtol
     if order > 1:
         for _ in range(order - 1):
@@ -148,6 +165,11 @@ def _judge_rule(
     if g is not None and np.isfinite(seen := joined(float_outputs(g))).all() and seen.any():
         subject.upstream = seen
     return judge(subject, rng)
+
+
+def _where_finite(array: Any, if_finite: Any, otherwise: Any) -> Any:
+    is_finite = np.isfinite(array)
+    return if_finite if is_finite.all() else np.where(is_finite, if_finite, otherwise)
 
 
 def _blame(
@@ -161,13 +183,13 @@ def _blame(
     rule = inspect.unwrap(op.rules[op.arguments.index(report.argument)])
     if (code := getattr(rule, "__code__", None)) and rule.__module__ != type(op).__module__:
         report.rule_location = f"{code.co_filename}:{code.co_firstlineno}"
-    report.entries, report.mistake, report.max_error = [], None, found.error
+    report.entries, report.notes, report.mistake, report.max_error = [], [], None, found.error
     add_evidence(report, found, rng)
     if found.reason not in report.reason:
         report.reason = found.reason
     if report.input and report.input != report.argument:
         report.notes.append(
-            f"The table is for this rule alone. It spoils the gradient of {report.input}."
+            f"The rule was tested alone, on the values that it saw. It spoils the gradient of {report.input}."
         )
     if order > 1:
         report.mistake = (
@@ -176,9 +198,9 @@ def _blame(
         )
 
 
-def _on_kinks(nodes: list[Node]) -> str:
+def _places(nodes: list[Node]) -> str:
     places = dict.fromkeys(f"{node.op.name} at {node.location}" for node in nodes if node.op)
-    return f"the input is on a kink of {' and '.join(list(places)[:3])}"
+    return " and ".join(list(places)[:3])
 
 
 def _dropped_path(subject: Traced, point: Vector, rng: np.random.Generator) -> str | None:

@@ -9,7 +9,7 @@ import numpy as np
 from tinygrad_lc.check.probes import Probed, natural_sizes
 from tinygrad_lc.check.report import Entry
 from tinygrad_lc.check.slopes import SAFETY, Claim, Line
-from tinygrad_lc.check.subject import Vector
+from tinygrad_lc.check.subject import Vector, only
 
 EVERY_ENTRY = 100  # a larger variable is sampled
 SAMPLE = 8
@@ -37,6 +37,14 @@ class Comparison:
     @property
     def name(self) -> str:
         return self.claim.subject.variables[self.variable].name
+
+    def caption(self) -> list[str]:
+        """What to know when reading the entries, unless they are the plain gradient."""
+        upstream = self.claim.upstream
+        if (upstream == 1).all():
+            return ["The table is for the sum of the results."] * (upstream.size > 1)
+        which = f"an upstream gradient of {upstream[0]:.4g}"
+        return [f"The table is for {which if upstream.size == 1 else 'a random upstream gradient'}."]
 
     def worst(self) -> list[Entry]:
         misses = np.nan_to_num(np.abs(self.claimed - self.expected), nan=np.inf)
@@ -66,7 +74,7 @@ def compare_entries(probed: Probed, rng: np.random.Generator) -> Comparison:
     sizes = np.where(line.direction, np.abs(line.direction), natural_sizes(subject, claim.point))
     expected, errors = np.zeros((2, len(entries)))
     for n, entry in enumerate(entries):
-        single = Line(base, _only(sizes, entry))
+        single = Line(base, only(sizes, entry))
         miss, finer = single.miss(rungs), single.miss(range(rungs.start + 1, rungs.stop + 1))
         error = SAFETY * (abs(miss - finer) + line.noise / line.step(rungs[-1])) + single.slack
         expected[n], errors[n] = (single.claimed + miss) / sizes[entry], error / sizes[entry]
@@ -81,12 +89,6 @@ def _bisected(line: Line, rungs: range) -> int:
     miss = line.miss(rungs)
     while len(entries) > 1:
         first, second = np.array_split(entries, 2)
-        share = Line(line.claim, _only(line.direction, first)).miss(rungs)
+        share = Line(line.claim, only(line.direction, first)).miss(rungs)
         entries, miss = (first, share) if abs(share) > abs(miss - share) else (second, miss - share)
     return int(entries[0])
-
-
-def _only(vector: Vector, entries: np.ndarray) -> Vector:
-    result = np.zeros(vector.size)
-    result[entries] = vector[entries]
-    return result

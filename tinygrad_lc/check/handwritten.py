@@ -9,6 +9,7 @@ import numpy as np
 
 from tinygrad_lc.check.arguments import Arguments
 from tinygrad_lc.check.subject import (
+    EPSILON,
     NoGradient,
     Pullback,
     Subject,
@@ -28,7 +29,8 @@ class HandWritten(Subject):
         super().__init__(variables)
         self.context = context
         # Code that was written for float32 may hold float32 data that we cannot see.
-        self.gradient_rounding = rounding_of([variable.value for variable in variables])
+        if rounding_of([variable.value for variable in variables]) > EPSILON:
+            self.gradient_rounding = float(np.finfo(np.float32).eps)
 
     def flattened(self, gradients: Sequence[Any]) -> Vector:
         arrays = []

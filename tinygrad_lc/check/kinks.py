@@ -9,7 +9,7 @@ import numpy as np
 
 from tinygrad_lc.check.probes import RESOLUTION, natural_sizes
 from tinygrad_lc.check.slopes import Claim, Line
-from tinygrad_lc.check.subject import Vector, largest, random_signs
+from tinygrad_lc.check.subject import Vector, largest, only, random_signs
 
 PAIRS = 8
 NUDGE = 1e-7
@@ -32,11 +32,18 @@ class Objection(NamedTuple):
 
 def find_objection(claim: Claim, rng: np.random.Generator) -> Objection | None:
     """The claims close by point to suspects, and the function's own values judge them."""
+    found = _objection(claim, PAIRS, rng)
+    if found and claim.point.size <= 100_000:  # a few samples may miss one side of many
+        return _objection(claim, 10 * PAIRS, rng)
+    return found
+
+
+def _objection(claim: Claim, pairs: int, rng: np.random.Generator) -> Objection | None:
     sizes = natural_sizes(claim.subject, claim.point)
-    nudges = [NUDGE * sizes * random_signs(rng, sizes.size) for _ in range(PAIRS)]
-    nudges.append(NUDGE * sizes * rng.uniform(0.5, 1, sizes.size))  # for the edge of a domain
-    around = np.array([claim.gradient_at(claim.point + s * n) for n in nudges for s in (-1, 1)])
-    around = around[np.isfinite(around).all(axis=1)]
+    nudges = [random_signs(rng, sizes.size) for _ in range(pairs)]
+    nudges.append(np.linspace(0.5, 1, sizes.size))  # breaks ties by position, as sorting does
+    points = (claim.point + side * NUDGE * sizes * nudge for nudge in nudges for side in (-1, 1))
+    around = np.array([g for g in map(claim.gradient_at, points) if np.isfinite(g).all()])
     if not len(around):
         return None
 
@@ -71,7 +78,7 @@ def _suspects(gradient: Vector, around: np.ndarray, sizes: Vector) -> Iterator[V
     outside = np.maximum(around.min(axis=0) - gradient, gradient - around.max(axis=0))
     for entry in np.argsort(-outside * sizes)[:SUSPECTS]:
         if outside[entry] > 1e-5 * (abs(gradient[entry]) + spread[entry]):
-            yield np.where(np.arange(gradient.size) == entry, sizes, 0)
+            yield only(sizes, entry)
 
     # Tied entries may each get a fair gradient, and too much between them. That shows when they
     # move together, or in any other way that keeps the tie.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ from tinygrad_lc.check.subject import (
 
 Path = tuple[Any, ...]  # the attributes, keys and positions that lead to an array
 GRADIENT_NAMES = ("d{}", "d_{}", "grad_{}", "grad{}", "{}_grad", "g{}", "{}_gradient")
+PARAMETER_NAME = re.compile(r"(?i)(w|b|weights?|bias(es)?|kernel|gamma|beta|alpha|slope)_?\d*")
 MAX_DEPTH = 8
 
 
@@ -35,30 +37,42 @@ class Layer(HandWritten):
         self.layer = layer
         self.takes_upstream = bool(inspect.signature(layer.backward).parameters)
         self.arguments = Arguments(layer.forward, inputs, argnums, on_tensors=False)
-        self.parameters: dict[Path, Path] = {}  # where each is, and where its gradient is
         super().__init__(self.arguments.variables, self.arguments.given)
 
-        # One trial shows which arrays forward only reads, and what backward leaves behind.
+        # One trial shows which arrays the layer only reads, and what backward leaves behind.
         trial = copy.deepcopy(layer)
         before = dict(_contents(trial))
         result = self.arguments.call(trial.forward, self.arrays(self.start))
         between = dict(_contents(trial))
-        held = [
-            path for path, item in before.items() if is_float(item) and between.get(path) is item
-        ]
         size = sum(out.size for out in self._differentiated(result))
         returned = self._backward(trial, result, np.ones(size))
         after = dict(_contents(trial))
-        self.parameters = (
-            _named(named, before, after) if named is not None else _paired(held, after)
+        held = [path for path, item in before.items() if is_float(item) and after.get(path) is item]
+        # For each parameter, where its gradient is.
+        self.parameters = _paired(held, after) if named is None else _named(named, before, after)
+
+        known = {id(after.get(path)) for pair in self.parameters.items() for path in pair}
+        others = [path for path in held if named is None and id(after[path]) not in known]
+        spare_shapes = {
+            item.shape
+            for path, item in after.items()
+            if is_float(item) and item is not between.get(path) and item is not returned
+            if id(item) not in known
+        }
+        self.unchecked = list(map(_dotted, others))
+        self.may_be_parameters = any(
+            PARAMETER_NAME.fullmatch(str(path[-1])) or after[path].shape in spare_shapes
+            for path in others
         )
-        self.unchecked = [
-            _dotted(path)
-            for path in held
-            if named is None and path not in {*self.parameters, *self.parameters.values()}
-        ]
-        if returned is None:
-            self.arguments = Arguments(layer.forward, inputs, (), on_tensors=False)
+
+        if argnums is None and self.arguments.variables:
+            if returned is None and self.parameters:  # a whole network, say
+                argnums = ()
+            elif not isinstance(returned, tuple | list):  # a loss has none for its targets
+                argnums = self.arguments.positions[0]
+            elif len(returned) == len(inputs):
+                argnums = [n for n in self.arguments.positions if returned[n] is not None]
+            self.arguments = Arguments(layer.forward, inputs, argnums, on_tensors=False)
         own = [Variable(_dotted(path), before[path]) for path in self.parameters]
         super().__init__([*self.arguments.variables, *own], self.arguments.given)
 

@@ -17,8 +17,8 @@ def likely_mistake(found: Comparison) -> str | None:
     if not np.isfinite(found.claimed).all():
         return "an overflow, 0 / 0 or 0 * inf in the gradient's formula."
     tests = (
-        _nothing_sent, _ignored_upstream, _transpose, _factor, _missing_mask, _missing_term,
-        _overwritten, _rounding, _one_entry,
+        _nothing_sent, _argument_unused, _ignored_upstream, _transpose, _factor, _missing_mask,
+        _missing_term, _overwritten, _rounding, _one_entry,
     )  # fmt: skip
     return next(filter(None, (test(found) for test in tests)), None)
 
@@ -39,6 +39,15 @@ def _nothing_sent(found: Comparison) -> str | None:
     if found.claim.gradient[found.claim.subject.parts[found.variable]].any():
         return None
     return f"no gradient reaches {found.name} at all."
+
+
+def _argument_unused(found: Comparison) -> str | None:
+    if found.expected.any() or found.claim.subject.takes_upstream:
+        return None
+    return (
+        f"a missing mask, or a function that does not change with {found.name}. It is given a "
+        "copy, so it must use its argument and not the caller's array."
+    )
 
 
 def _ignored_upstream(found: Comparison) -> str | None:
@@ -116,6 +125,8 @@ def _missing_term(found: Comparison) -> str | None:
     factor = _multiple(found.expected - found.claimed, x)
     if found.wrong.sum() < 2 or not _fits(found, found.claimed + factor * x):
         return None
+    if found.claim.value.size == 1:
+        factor /= found.claim.upstream[0]
     return (
         f"a missing term proportional to the input, {factor:.4g} * {found.name}. That is the "
         f"gradient of a penalty of {factor / 2:.4g} * sum({found.name} ** 2)."

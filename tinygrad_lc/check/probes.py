@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tinygrad_lc.check.slopes import Claim, Line, Slope
-from tinygrad_lc.check.subject import Subject, Vector, largest, random_signs
+from tinygrad_lc.check.subject import EPSILON, Subject, Vector, largest, only, random_signs
 
 RESOLUTION = 5e-4  # nothing passes unless an error of 0.1% would have shown
 FINE = 1e-4  # entries known less exactly than this get a line of their own
 ROUNDS = 3
+ONE_BY_ONE = 64
 NEGLIGIBLE = 1e-4  # a gradient of 0 has no size to compare with, so this one bound is absolute
 
 
@@ -24,6 +25,7 @@ class Probed:
     slope: Slope
     untested: list[int] = field(default_factory=list)  # the variables that noise hid
     error: float = 0.0  # the largest relative miss
+    blur: float = 0.0  # a relative error that noise could hide in one entry, though not in all
     is_stationary: bool = False  # a gradient of 0 says little about the code that gave it
 
     @property
@@ -51,9 +53,9 @@ def claims(
     is_plain = value.size == 1 or not subject.takes_upstream
     upstream = np.ones(value.size) if is_plain else random_signs(rng, value.size)
     first = Claim(subject, point, value, pullback, upstream)
+    yield first
     if subject.upstream is not None and subject.upstream.shape == value.shape:
         yield Claim(subject, point, value, pullback, subject.upstream)
-    yield first
     if not subject.takes_upstream:
         return
     # A right gradient is linear in its upstream, and scaling by a power of two rounds nothing.
@@ -109,6 +111,11 @@ def _probe_claim(claim: Claim, rng: np.random.Generator) -> Probed:
                     direction = np.zeros(point.size)
                     direction[part] = np.copysign(scale[part], claim.gradient[part])
                     yield direction * rng.uniform(0.5, 1, point.size), None, n
+            # Where noise leaves little room, each entry does best with a step of its own.
+            (blurred,) = np.nonzero(limits[part] > RESOLUTION * largest(sizes[part]))
+            if n in tested and len(blurred) <= ONE_BY_ONE:
+                for entry in blurred + part.start:
+                    yield only(roomy, entry), None, None
 
     results: list[Probed] = []
     for direction, goal, aim in lines():
@@ -129,6 +136,8 @@ def _probe_claim(claim: Claim, rng: np.random.Generator) -> Probed:
     for n, part in enumerate(subject.parts):
         limit, size = largest(limits[part]), largest(sizes[part])
         is_resolved = limit <= RESOLUTION * size * (100 if n in tested else 1)
+        if is_resolved and limit > RESOLUTION * size:
+            probed.blur = max(probed.blur, limit / size)
         if not (is_resolved or (limit <= NEGLIGIBLE and _is_zero(claim, part, natural, rng))):
             probed.untested.append(n)
     if probed.line.signal > probed.slope.error:
@@ -152,6 +161,8 @@ def _is_zero(claim: Claim, part: slice, natural: Vector, rng: np.random.Generato
     own = claim.gradient[part]
     if largest(own) <= 1e-9 * largest(claim.gradient):
         return True
+    if max(largest(own), largest(claim.value)) <= 16 * EPSILON:  # as is the function itself
+        return True
     nudged = (claim.point + 1e-6 * natural * random_signs(rng, natural.size) for _ in range(8))
     return any(largest(claim.gradient_at(p)[part] - own) > largest(own) / 8 for p in nudged)
 
@@ -162,5 +173,7 @@ def _probe_non_finite(claim: Claim, direction: Vector) -> Probed:
     line.measure()
     sides = line.sides()
     scale = max(abs(line.one_sided(0, side)) for side in (-1, 1))
+    if not np.isfinite(scale / line.direction[line.direction != 0]).all():  # a true overflow
+        scale = np.nan
     is_finite = all(side.error <= RESOLUTION * scale + line.noise / line.step(2) for side in sides)
     return Probed(Line(claim, line.direction), Slope("wrong" if is_finite else "undefined"))

@@ -94,6 +94,7 @@ def _failure(found: Comparison, reference: Traced, true_value: Vector | None) ->
         input=found.name,
         entries=found.worst(),
         mistake=likely_mistake(found),
+        notes=found.caption(),
     )
     if true_value is not None:
         worst = np.argmax(np.abs(found.claim.value - true_value))

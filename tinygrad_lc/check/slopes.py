@@ -16,10 +16,10 @@ import numpy as np
 
 from tinygrad_lc.check.subject import EPSILON, Pullback, Subject, Vector, largest, length
 
-# Rung k steps FIRST_STEP / RATIO**k along the direction: from about 4 down to 1e-14. The ratio is
+# Rung k steps FIRST_STEP / RATIO**k along the direction: from about 50 down to 1e-14. The ratio is
 # not a round number, so that neither a period nor a rounding error repeats from rung to rung.
 FIRST_STEP, RATIO = 1.03e-3, 3.29
-TOP, QUICK_BOTTOM, BOTTOM = -7, 11, 21
+TOP, QUICK_BOTTOM, BOTTOM = -9, 11, 21
 # The powers of the step in the errors of a central difference, the gap, and a one-sided difference.
 CENTRAL, GAP, ONE_SIDED = (2, 4, 6, 8), (1, 3, 5, 7), (1, 2, 3, 4)
 SAFETY = 4  # an error bar is this many times the error that was seen
@@ -155,7 +155,8 @@ class Line:
                 error = max(abs(miss), rounding / 2, self.slack)
                 if error <= 10 * goal:
                     break
-        return Slope("agrees", miss, error) if rung < 1 or error <= 1e-6 * self.signal else None
+        is_enough = rung < 1 or error <= max(10 * goal, 1e-6 * self.signal)
+        return Slope("agrees", miss, error) if is_enough else None
 
     # ---- Anything else takes the whole ladder.
 
@@ -173,9 +174,13 @@ class Line:
             return Slope("kink")
         error = miss.error + abs(gap.value) + self.slack
         if abs(miss.value) > 2 * error:
-            error += self._roughness_of_claim(miss.rungs) + self._cancellation_in_claim(miss)
+            beside, roughness = self._claim_beside(miss.rungs)
+            error += roughness + self._cancellation_in_claim(miss)
         if not abs(miss.value) > 2 * error:
             return Slope("agrees", miss.value, max(error, abs(miss.value)))
+        # A median of three ties is straight along every line, and has a kink all the same.
+        if abs(beside - self.claimed - miss.value) < abs(miss.value) / 4:
+            return Slope("kink")
         if confirm:  # the smallest of many error bars may be small by luck, but not twice
             again = Line(self.claim, self.direction, self.first_step * 0.61)
             again.noise = self.noise
@@ -275,15 +280,20 @@ class Line:
     def _cancellation_in_claim(self, miss: Estimate) -> float:
         """A gradient near 0 may be what is left of larger terms, and carry their rounding."""
         claim, direction = self.claim, self.direction
-        far = [claim.gradient_at(claim.point + side * direction / 2) for side in (-1, 1)]
-        unit = largest(claim.upstream)
-        terms = np.minimum(np.nan_to_num(np.fmax(*np.abs(far))), unit)
-        is_flat = abs(self.claimed + miss.value) <= 2 * miss.error + abs(miss.value) / 100
-        return 16 * EPSILON * length(direction * (unit if is_flat else terms))
+        terms, near_zero = largest(claim.upstream), 2 * miss.error + abs(miss.value) / 100
+        if abs(self.claimed + miss.value) > near_zero:
+            if abs(self.claimed) > near_zero:
+                return 0.0
+            points = (claim.point + direction, claim.point - direction, claim.point * 0)
+            far = np.array([claim.gradient_at(point) for point in points])
+            terms = min(largest(np.nan_to_num(far)), terms)
+        return 16 * EPSILON * terms * length(direction)
 
-    def _roughness_of_claim(self, rungs: range) -> float:
-        """How far the claimed slope is from smooth over these steps: its own noise, or a bend in
-        the function that is too small for the values to show."""
+    def _claim_beside(self, rungs: range) -> tuple[float, float]:
+        """The slope that the claims along the line tend to, and how far they are from smooth.
+
+        That shows their own noise, and any bend that is too small for the values to show.
+        """
         claim, direction = self.claim, self.direction
         steps = [self.step(rung) for rung in range(rungs.start, rungs.stop + 2)]
         left, right = np.array(
@@ -293,9 +303,10 @@ class Line:
             ]
         )
         middle = (left + right) / 2
-        wobble = extrapolated(middle[:-1], CENTRAL) - extrapolated(middle[1:], CENTRAL)
+        limit = extrapolated(middle[1:], CENTRAL)
+        wobble = extrapolated(middle[:-1], CENTRAL) - limit
         roughness = SAFETY * abs(wobble) + abs(extrapolated(right - left, GAP))
-        return float(roughness) if math.isfinite(roughness) else 0.0
+        return limit, float(roughness) if math.isfinite(roughness) else 0.0
 
 
 def extrapolated(values: Any, powers: Sequence[int]) -> float:

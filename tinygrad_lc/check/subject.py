@@ -35,7 +35,7 @@ class Subject:
 
     takes_upstream = True  # if not, the gradient is that of the sum of the outputs
     context: Sequence[Any] = ()  # all that the function is given: a batch size or an index, say
-    upstream: Vector | None = None  # one to try before the random ones
+    upstream: Vector | None = None  # one to try besides the random ones
     rtol = 0.0  # a relative error that the caller has chosen to allow
 
     def __init__(self, variables: Sequence[Variable]) -> None:
@@ -187,6 +187,13 @@ def random_signs(rng: np.random.Generator, size: int) -> Vector:
     """Random numbers of either sign, from 0.5 to 1 in size: none so small as to hide a fault."""
     numbers = rng.uniform(-0.5, 0.5, size)
     return numbers + np.copysign(0.5, numbers)
+
+
+def only(vector: Vector, entries: Any) -> Vector:
+    """A vector with all its other entries set to 0."""
+    result = np.zeros(vector.size)
+    result[entries] = vector[entries]
+    return result
 
 
 def largest(vector: Vector) -> float:

@@ -12,6 +12,7 @@ from tinygrad_lc.check.probes import Probed, natural_sizes, probe
 from tinygrad_lc.check.report import Status
 from tinygrad_lc.check.subject import NoGradient, Subject, Vector, describe, largest, random_signs
 
+PAIRS = 4
 DISTANCES = (1e-4, 1e-2, 0.3, 1e-7)  # relative; the last is for a domain with little room
 
 
@@ -51,6 +52,9 @@ def judge(subject: Subject, rng: np.random.Generator, is_derivative: bool = Fals
     try:
         verdict = _judge_point(subject, value, rng, is_derivative)
     except NoGradient as error:
+        shift = DISTANCES[0] * natural_sizes(subject, subject.start)
+        if not list(_neighbours(subject, shift)) and subject.refusal:  # such as labels in floats
+            return _inconclusive(_refused(subject.refusal))
         return Verdict("failed", str(error), np.inf)
     if _is_random(subject, value, tries=1 if verdict.status == "passed" else 16):
         return _inconclusive(RANDOM)
@@ -77,7 +81,8 @@ def _judge_point(
     if kind == "wrong":
         return _failed(here)
     if here.passed and not here.is_stationary:
-        return Verdict("passed", error=here.error, probed=here)
+        blur = f"Noise could hide an error of {here.blur:.2%} of the gradient in a single entry."
+        return Verdict("passed", blur if here.blur else "", here.error, here)
     if not np.isfinite(claim.gradient).all():
         reason = "The gradient is NaN or infinite, and the function has no finite slope here "
         return Verdict("inconclusive", reason + "either. Check further inside its domain.",
@@ -97,10 +102,7 @@ def _judge_point(
     if not around:
         verdict.reason = f"{_WHY_MOVED[kind]}, and no point close by could be measured either."
         if subject.refusal:
-            verdict.reason += (
-                f" A step away, it raised {describe(subject.refusal)}\nIf an argument holds "
-                "labels or must not vary, leave it out with argnums=."
-            )
+            verdict.reason += " " + _refused(subject.refusal)
     elif kind == "jump" and not is_derivative:
         verdict.reason = (
             "The function jumps at this point, so it has no derivative here. The gradient is "
@@ -134,12 +136,15 @@ def _probe_around(subject: Subject, rng: np.random.Generator, is_smooth: bool) -
         sizes = np.maximum(sizes, 1)
     for distance in DISTANCES[1:3] if is_smooth else DISTANCES:
         results = []
-        for point, value in _neighbours(subject, distance * sizes * random_signs(rng, sizes.size)):
+        pairs = 1 if is_smooth else min((sizes.size + 1) // 2, PAIRS)  # a tie has many sides
+        shifts = [distance * sizes * random_signs(rng, sizes.size) for _ in range(pairs)]
+        for point, value in (found for shift in shifts for found in _neighbours(subject, shift)):
             results.append(probe(subject, point, value, rng))
             if results[-1].slope.kind == "wrong":
                 return results[-1]
-        if results and all(result.passed for result in results):
-            return max(results, key=lambda result: result.error)
+        passed = [result for result in results if result.passed]
+        if len(passed) > len(results) * 0.7:
+            return max(passed, key=lambda result: result.error)
     return None
 
 
@@ -164,6 +169,13 @@ def _failed(probed: Probed, reason: str = "") -> Verdict:
         reason = "The gradient is NaN or infinite, but the function's slopes are finite."
         return Verdict("failed", reason, np.inf, probed)
     return Verdict("failed", reason, abs(miss) / max(line.signal, abs(line.claimed + miss)), probed)
+
+
+def _refused(error: Exception) -> str:
+    return (
+        f"A step away, the function raised {describe(error)}\nIf an argument holds labels or must "
+        "not vary, leave it out with argnums=."
+    )
 
 
 def _drowned(probed: Probed) -> str:

@@ -1,0 +1,118 @@
+"""Break each built-in rule in turn, inside a larger graph. The report must name it."""
+
+import functools
+import gc
+
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+import tinygrad_lc as tg
+from tests.ops.harness import is_float, map_floats, quietly
+from tests.ops.test_every_op import FAMILIES
+from tinygrad_lc.engine.graph import ancestors
+from tinygrad_lc.engine.op import pick
+from tinygrad_lc.engine.trees import leaves
+
+MISSING = "Op._missing_rule.<locals>.missing"
+
+
+def built_in_rules():
+    """Those of every op in the package, whether or not it is public."""
+    ops = [item for item in gc.get_objects() if type(item) is tg.Op]
+    return {
+        (op, argument)
+        for op in ops
+        if op.__module__.startswith("tinygrad_lc.") and op is not pick
+        for argument, rule in zip(op.arguments, op.rules, strict=True)
+        if rule.__qualname__ != MISSING
+    }
+
+
+def inside_a_graph(case, args, kwargs):
+    def f(*floats):
+        given = iter([x * 2 / 2 for x in floats])
+        results = case.call(*map_floats(lambda _: next(given), args), **kwargs)
+        waves = [np.sum(np.sin(out + 0.3)) for out in leaves(results) if is_float(out)]
+        return sum(waves) + sum(np.sum(x * x) for x in floats)
+
+    return f, list(filter(is_float, leaves(args)))
+
+
+def rules_used(f, floats, order):
+    """With `order` 2, the rules of the ops that the first backward pass runs."""
+    tensors = [tg.tensor(x, requires_grad=True) for x in floats]
+    results = f(*tensors) if order == 1 else tg.grad(f, range(len(floats)))(*tensors)
+    roots = [t._node for t in leaves(results) if isinstance(t, tg.Tensor) and t._node]
+    return {
+        (node.op, node.op.argument(position))
+        for node in ancestors(roots)
+        for position, parent in enumerate(node.parents)
+        if parent and np.size(node.args[position] if node.op is not pick else ())
+    }
+
+
+def examples(case, count):
+    found = []
+
+    @settings(max_examples=count, phases=[Phase.generate], derandomize=True)
+    @given(st.composite(lambda draw: case.draw(draw))())
+    def collect(call):
+        found.append(call)
+
+    collect()
+    return found[::-1]  # the first is all zeros
+
+
+def broken(rule):
+    """A little too large, and a little off where the right gradient is 0."""
+
+    def spoil(gradient):
+        if isinstance(gradient, list | tuple):
+            return [spoil(part) for part in gradient]
+        if isinstance(gradient, tg.Sparse):
+            return tg.Sparse(gradient.index, spoil(gradient.values))
+        return gradient * 1.01 + 0.001
+
+    return functools.wraps(rule)(lambda *args, **kwargs: spoil(rule(*args, **kwargs)))
+
+
+def derivative(f, floats, order):
+    if order == 1:
+        return tg.flatten(tg.grad(f, range(len(floats)))(*floats))[0]
+    waves = [np.cos(np.arange(x.size)).reshape(x.shape) for x in floats]
+    return tg.flatten(tg.hvp(f, floats, waves))[0]
+
+
+def blamed(op, argument, f, floats, order):
+    """What the report says, or None if the fault changes nothing here, as with an empty index."""
+    before = derivative(f, floats, order)
+    with pytest.MonkeyPatch.context() as patch:
+        rules = [
+            broken(r) if a == argument else r for a, r in zip(op.arguments, op.rules, strict=True)
+        ]
+        patch.setattr(op, "rules", rules)
+        if np.allclose(derivative(f, floats, order), before, rtol=1e-12, atol=1e-12):
+            return None
+        report = tg.gradcheck(f, *floats, order=order, raises=False)
+    return report.status, report.op, report.argument
+
+
+def test_each_broken_rule_is_named():
+    waiting = built_in_rules()
+    cases = [case for family in FAMILIES.values() for case in family if case.derivatives]
+    calls = []
+    for order in (1, 2):
+        with quietly():
+            for n, case in enumerate(cases):
+                if order == 1:
+                    calls.append([inside_a_graph(case, *call) for call in examples(case, 3)[:2]])
+                for f, floats in calls[n] if case.derivatives >= order else ():
+                    if not waiting or not any(x.size for x in floats):
+                        continue
+                    for op, argument in rules_used(f, floats, order) & waiting:
+                        if found := blamed(op, argument, f, floats, order):
+                            waiting.remove((op, argument))
+                            assert found == ("failed", op.name, argument), case.name
+    assert not waiting, "No case in tests/ops/cases reaches these rules."
