@@ -141,4 +141,6 @@ def test_dropout_needs_a_seed_and_the_check_leaves_the_stream_alone():
     assert "tg.seed" in check(loss_of, model).reason
     assert tg.gradcheck(seeded, model)
     assert tg.gradcheck(loss_of, model.eval())
-    assert [s.bit_generator.state for s in (randomness.training, randomness.initialisation)] == before
+    assert [
+        s.bit_generator.state for s in (randomness.training, randomness.initialisation)
+    ] == before

@@ -28,7 +28,12 @@ def in_a_graph(op):
         (np.exp, lambda g, out, x: out, BATCH / 4, "upstream gradient is ignored"),
         (lambda x: np.sum(x * x), lambda g, out, x: 2 * x, BATCH, "upstream gradient is ignored"),
         (tg.ops.relu, lambda g, out, x: g, BATCH, "a missing mask"),
-        (lambda x: np.sum(x + 0.1 * x * x), lambda g, out, x: g + 0 * x, BATCH, "0.1 * sum(x ** 2)"),
+        (
+            lambda x: np.sum(x + 0.1 * x * x),
+            lambda g, out, x: g + 0 * x,
+            BATCH,
+            "0.1 * sum(x ** 2)",
+        ),
         (np.sin, lambda g, out, x: 0 * g, BATCH, "no gradient reaches"),
     ],
 )

@@ -11,7 +11,9 @@ from tests.check.faults import check
 def svm(W, X, y, reg, omit=None):
     is_true = y[:, None] == np.arange(W.shape[1])
     margins = np.where(is_true, 0, X @ W - (X @ W)[is_true][:, None] + 1)
-    d = (~is_true if omit == "clip" else margins > 0) / (1 if omit == "mean over samples" else len(X))
+    d = (~is_true if omit == "clip" else margins > 0) / (
+        1 if omit == "mean over samples" else len(X)
+    )
     if omit != "true-class score":
         d = d - is_true * d.sum(axis=1, keepdims=True)
     loss = margins.clip(min=0).sum() / len(X) + reg * np.sum(W * W)
@@ -90,7 +92,7 @@ def test_gradients_of_several_and_nested_arguments():
     assert tg.gradcheck(f, p, X, grad=lambda *a: df(*a)[::-1], argnums=(1, 0))
     assert tg.gradcheck(f, p, X, grad=lambda *a: df(*a)[0])
     assert tg.gradcheck(f, p, X, grad=lambda *a: df(*a)[:1], argnums=(0,))
-    assert "no part for p['b'][0]" in check(f, p, X, grad=lambda p, x: {"w": x}).reason
+    assert "no part for p['b']" in check(f, p, X, grad=lambda p, x: {"w": x}).reason
 
 
 @pytest.mark.parametrize(

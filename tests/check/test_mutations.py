@@ -9,6 +9,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import tinygrad_lc as tg
+import tinygrad_lc.nn
 from tests.ops.harness import is_float, map_floats, quietly
 from tests.ops.test_every_op import FAMILIES
 from tinygrad_lc.engine.graph import ancestors
@@ -99,20 +100,35 @@ def blamed(op, argument, f, floats, order):
     return report.status, report.op, report.argument
 
 
+# Rules that the cases of tests/ops do not differentiate through.
+MORE_CALLS = [
+    (lambda x: np.sum(np.sin((x * 2).astype(np.float32))), [np.array([0.3, -1.2])]),
+    (lambda x: np.sum(np.sin(tg.nn.GELU()(x))), [np.array([0.3, -1.2])]),
+    (lambda a, rcond: np.sum(np.linalg.pinv(a * 2, rcond)), [np.eye(2) + 1, np.array(1e-3)]),
+]
+
+
+def all_calls():
+    """Each call with the order to check it to: all at first order, and then at second."""
+    yield from ((f, floats, 1) for f, floats in MORE_CALLS)
+    later = []
+    for case in (case for family in FAMILIES.values() for case in family if case.derivatives):
+        for f, floats in (inside_a_graph(case, *call) for call in examples(case, 3)[:2]):
+            if any(x.size for x in floats):
+                yield f, floats, 1
+                later += [(f, floats, 2)] * (case.derivatives > 1)
+    yield from later
+
+
 def test_each_broken_rule_is_named():
     waiting = built_in_rules()
-    cases = [case for family in FAMILIES.values() for case in family if case.derivatives]
-    calls = []
-    for order in (1, 2):
-        with quietly():
-            for n, case in enumerate(cases):
-                if order == 1:
-                    calls.append([inside_a_graph(case, *call) for call in examples(case, 3)[:2]])
-                for f, floats in calls[n] if case.derivatives >= order else ():
-                    if not waiting or not any(x.size for x in floats):
-                        continue
-                    for op, argument in rules_used(f, floats, order) & waiting:
-                        if found := blamed(op, argument, f, floats, order):
-                            waiting.remove((op, argument))
-                            assert found == ("failed", op.name, argument), case.name
+    assert len(waiting) > 100
+    with quietly():
+        for f, floats, order in all_calls():
+            for op, argument in rules_used(f, floats, order) & waiting:
+                if found := blamed(op, argument, f, floats, order):
+                    assert found == ("failed", op.name, argument)
+                    waiting.remove((op, argument))
+            if not waiting:
+                break
     assert not waiting, "No case in tests/ops/cases reaches these rules."

@@ -13,8 +13,8 @@ import numpy as np
 
 from tinygrad_lc.check.subject import NoGradient, Variable, is_float, plain
 from tinygrad_lc.engine.operands import SMALL_BYTES
+from tinygrad_lc.engine.run import Input
 from tinygrad_lc.engine.tensor import Tensor, wrap
-from tinygrad_lc.engine.transforms import Input
 from tinygrad_lc.engine.trees import leaves, map_leaves
 from tinygrad_lc.nn import Module, Parameter
 
@@ -68,7 +68,10 @@ class Arguments:
                 for name in module._buffers:
                     vars(module)[name] = _widened(vars(module)[name])
             for tensor, n in self._parameters.values():
-                tensor._value, tensor._node = values[n]._value, values[n]._node or _stand_in(values[n])
+                tensor._value, tensor._node = (
+                    values[n]._value,
+                    values[n]._node or _stand_in(values[n]),
+                )
                 tensor._grad = None
                 if type(tensor) is Tensor:  # a module knows a plain tensor only while it is a leaf
                     tensor.__class__ = Parameter

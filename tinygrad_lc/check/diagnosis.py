@@ -28,7 +28,7 @@ from tinygrad_lc.check.subject import (
 from tinygrad_lc.check.verdict import Verdict, judge
 from tinygrad_lc.engine.graph import Node, ancestors, recording
 from tinygrad_lc.engine.op import pick
-from tinygrad_lc.engine.transforms import Run
+from tinygrad_lc.engine.run import Run
 from tinygrad_lc.engine.trees import leaves
 from tinygrad_lc.engine.walk import Contribution, walk
 
@@ -189,7 +189,7 @@ def _blame(
         report.reason = found.reason
     if report.input and report.input != report.argument:
         report.notes.append(
-            f"The rule was tested alone, on the values that it saw. It spoils the gradient of {report.input}."
+            f"The rule was tested alone, on the values it saw. It spoils {report.input}'s gradient."
         )
     if order > 1:
         report.mistake = (

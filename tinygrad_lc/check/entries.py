@@ -44,7 +44,9 @@ class Comparison:
         if (upstream == 1).all():
             return ["The table is for the sum of the results."] * (upstream.size > 1)
         which = f"an upstream gradient of {upstream[0]:.4g}"
-        return [f"The table is for {which if upstream.size == 1 else 'a random upstream gradient'}."]
+        return [
+            f"The table is for {which if upstream.size == 1 else 'a random upstream gradient'}."
+        ]
 
     def worst(self) -> list[Entry]:
         misses = np.nan_to_num(np.abs(self.claimed - self.expected), nan=np.inf)

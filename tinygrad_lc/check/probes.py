@@ -13,6 +13,7 @@ from tinygrad_lc.check.subject import EPSILON, Subject, Vector, largest, only, r
 RESOLUTION = 5e-4  # nothing passes unless an error of 0.1% would have shown
 FINE = 1e-4  # entries known less exactly than this get a line of their own
 ROUNDS = 3
+MANY = 1000
 ONE_BY_ONE = 64
 NEGLIGIBLE = 1e-4  # a gradient of 0 has no size to compare with, so this one bound is absolute
 
@@ -93,14 +94,18 @@ def _probe_claim(claim: Claim, rng: np.random.Generator) -> Probed:
         yield natural * random_signs(rng, point.size), None, None
         if point.size > 1 and point.any():  # outwards, where a forgotten penalty adds up
             yield point * rng.uniform(0.5, 1, point.size), None, None
-        roomy, count = np.maximum(natural, 1), point.size + 1
+        roomy, count = np.maximum(natural, 1), 2 * point.size
+        wanted = sizes.copy()
+        for part in subject.parts:
+            if part.stop - part.start > MANY:  # some are near 0 by chance, and not worth the time
+                wanted[part] += 0.01 * largest(sizes[part])
         for _ in range(ROUNDS):  # small entries, without the large ones that hid them
-            weak = limits > FINE * sizes
-            if not 0 < weak.sum() < count:
+            weak = limits > FINE * wanted
+            if not 0 < weak.sum() < 0.9 * count:
                 break
             count = weak.sum()
             direction = weak * roomy * random_signs(rng, point.size)
-            shares = np.abs(sizes * direction)
+            shares = np.abs(wanted * direction)[weak]
             yield direction, FINE / 10 * shares.min() if shares.all() else None, None
         for n, part in enumerate(subject.parts):  # uphill, where the signal is strongest
             for scale in (natural, roomy):

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygrad_lc.engine.graph import recording
+from tinygrad_lc.engine.run import Run
 from tinygrad_lc.engine.tensor import Tensor, wrap
-from tinygrad_lc.engine.transforms import Run, vjp
+from tinygrad_lc.engine.transforms import vjp
 from tinygrad_lc.engine.trees import leaves
 
 EPSILON = float(np.finfo(np.float64).eps)
