@@ -9,6 +9,7 @@ views.py       how a view and its base stay in step
 tensor.py      an array and the node that made it
 operands.py    what an op does with arguments that are not tensors
 trees.py       nested lists, tuples and dicts
+guard.py       keeps users' own rules away from the graph's arrays
 op.py          `@op`: run a forward, record a node
 run.py         one recorded call of a function
 transforms.py  `grad`, `vjp`, `jvp` and `hvp`

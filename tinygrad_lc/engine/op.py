@@ -12,10 +12,11 @@ import numpy as np
 
 from tinygrad_lc.engine import dispatch
 from tinygrad_lc.engine.graph import FLOAT_SCALARS, Array, Node, find_call_site, is_recording
+from tinygrad_lc.engine.guard import guard
 from tinygrad_lc.engine.operands import IMMUTABLE, freeze_settings, operand, snapshot
-from tinygrad_lc.engine.tensor import Tensor, read_only, real_array, wrap
+from tinygrad_lc.engine.tensor import Tensor, real_array, wrap
 from tinygrad_lc.engine.tracing import active_trace, note_definition
-from tinygrad_lc.engine.trees import leaves, map_leaves
+from tinygrad_lc.engine.trees import same_kind
 from tinygrad_lc.engine.views import View
 from tinygrad_lc.engine.walk import Sparse
 
@@ -31,7 +32,7 @@ class Op:
     def __init__(self, forward: Callable[..., Any], elementwise: bool = False) -> None:
         functools.update_wrapper(self, forward)
         self.name: str = forward.__name__
-        self.forward = _guarded(forward)
+        self.forward = guard(forward)
         self.is_built_in = self.forward is forward
         self.elementwise = elementwise
         spec = inspect.getfullargspec(forward)
@@ -50,7 +51,7 @@ class Op:
             )
 
         def register(rule: Rule) -> Rule:
-            self.rules[self.arguments.index(argument)] = _guarded(rule)
+            self.rules[self.arguments.index(argument)] = guard(rule)
             note_definition()
             return rule
 
@@ -187,13 +188,10 @@ def _as_arrays(out: Any, op_name: str) -> Any:
     if out is None:
         raise TypeError(f"The forward of {op_name} returned None. Return an array.")
     if isinstance(out, tuple):
-        return _like(out, [item if hasattr(item, "dtype") else real_array(item) for item in out])
+        return same_kind(
+            out, [item if hasattr(item, "dtype") else real_array(item) for item in out]
+        )
     return real_array(out)[()]
-
-
-def _like(results: tuple[Any, ...], items: list[Any]) -> Any:
-    """A tuple of the same kind, so that named results keep their names."""
-    return getattr(results, "_make", tuple)(items)
 
 
 def results_of(results: tuple[Array, ...], node: Node | None) -> Any:
@@ -202,46 +200,7 @@ def results_of(results: tuple[Array, ...], node: Node | None) -> Any:
     for index, value in enumerate(results):
         picked = node and Node(value, pick, [results], {"index": index}, [node], node.call_site)
         tensors.append(_result(value, picked))
-    return _like(results, tensors)
-
-
-def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Keep a user's function away from the graph's arrays. Tests hold our own to the same."""
-    if (getattr(function, "__module__", None) or "").partition(".")[0] == "tinygrad_lc":
-        return function
-
-    def shield(item: Any, for_array: Callable[[np.ndarray], np.ndarray]) -> Any:
-        if isinstance(item, tuple):
-            return _like(item, [shield(part, for_array) for part in item])
-        if isinstance(item, Tensor):
-            return wrap(item._current()._value, item._node)
-        return for_array(item) if type(item) is np.ndarray else item
-
-    def as_plain(result: Any) -> Any:
-        if not isinstance(result, Tensor):
-            return np.array(result) if hasattr(result, "to_numpy") else result  # from pandas
-        if result._is_tracked:
-            raise TypeError(
-                f"{function.__name__} was given arrays but returned a tensor, so it reads one from "
-                "outside. Pass that tensor to the op as a positional argument, with a rule."
-            )
-        return result._value  # a constant, as `tinygrad_lc.numpy.zeros` makes
-
-    @functools.wraps(function)
-    def guarded(*args: Any, **settings: Any) -> Any:
-        trace = active_trace.get()
-        call = trace.admit(function, guarded) if trace else function
-        try:
-            out = call(*shield(args, read_only), **settings)
-        except ValueError as error:
-            if "read-only" in str(error):
-                error.add_note("An op and its rules must not write to their arguments: copy first.")
-            raise
-        if not any(isinstance(leaf, Tensor) for leaf in leaves(args)):
-            out = map_leaves(as_plain, out)
-        return shield(out, np.copy)  # it may be a buffer that the function uses again
-
-    return guarded
+    return same_kind(results, tensors)
 
 
 @op

@@ -29,7 +29,12 @@ def map_leaves(function: Callable[..., Any], tree: Any, *others: Any, _depth: in
     }
     if isinstance(tree, dict):
         return items
-    return getattr(tree, "_make", type(tree))(items.values())
+    return same_kind(tree, items.values())
+
+
+def same_kind(sequence: Any, items: Iterable[Any]) -> Any:
+    """A list or tuple like the given one, so that named results keep their names."""
+    return getattr(sequence, "_make", type(sequence))(items)
 
 
 def _outline(tree: Any) -> Any:

@@ -1,0 +1,50 @@
+"""What stands between the graph and the forwards and rules that users write."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lc.engine.tensor import Tensor, read_only, wrap
+from tinygrad_lc.engine.tracing import active_trace
+from tinygrad_lc.engine.trees import leaves, map_leaves, same_kind
+
+
+def guard(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keep a user's function away from the graph's arrays. Tests hold our own to the same."""
+    if (getattr(function, "__module__", None) or "").partition(".")[0] == "tinygrad_lc":
+        return function
+
+    def shield(item: Any, for_array: Callable[[np.ndarray], np.ndarray]) -> Any:
+        if isinstance(item, tuple):
+            return same_kind(item, [shield(part, for_array) for part in item])
+        if isinstance(item, Tensor):
+            return wrap(item._current()._value, item._node)
+        return for_array(item) if type(item) is np.ndarray else item
+
+    def as_plain(result: Any) -> Any:
+        if not isinstance(result, Tensor):
+            return np.array(result) if hasattr(result, "to_numpy") else result  # from pandas
+        if result._is_tracked:
+            raise TypeError(
+                f"{function.__name__} was given arrays but returned a tensor, so it reads one from "
+                "outside. Pass that tensor to the op as a positional argument, with a rule."
+            )
+        return result._value  # a constant, as `tinygrad_lc.numpy.zeros` makes
+
+    @functools.wraps(function)
+    def guarded(*args: Any, **settings: Any) -> Any:
+        trace = active_trace.get()
+        call = trace.admit(function, guarded) if trace else function
+        try:
+            out = call(*shield(args, read_only), **settings)
+        except ValueError as error:
+            if "read-only" in str(error):
+                error.add_note("An op and its rules must not write to their arguments: copy first.")
+            raise
+        if type(out) is not np.ndarray and not any(isinstance(x, Tensor) for x in leaves(args)):
+            out = map_leaves(as_plain, out)
+        return shield(out, np.copy)  # it may be a buffer that the function uses again
+
+    return guarded
