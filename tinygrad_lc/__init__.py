@@ -14,6 +14,15 @@ from tinygrad_lc.engine.transforms import grad, hvp, jvp, value_and_grad, vjp
 from tinygrad_lc.engine.trees import flatten
 from tinygrad_lc.engine.walk import Sparse
 
+if TYPE_CHECKING:  # so that editors and type checkers know the lazy names
+    from tinygrad_lc import datasets, linear, nn, numpy, optim, plot, sklearn, testing
+    from tinygrad_lc.check import GradientError, check_layer, gradcheck
+    from tinygrad_lc.compiler import CompileError, compile
+    from tinygrad_lc.randomness import seed
+    from tinygrad_lc.stepper import explain
+    from tinygrad_lc.storage import load, save
+    from tinygrad_lc.training import fit, minibatches, predict
+
 __version__ = "0.1.0"
 
 keep_freed_memory()
