@@ -101,6 +101,12 @@ def build(namespace, spec, *first):
     return getattr(namespace, name)(*first, *args, **settings)
 
 
+def title(spec):
+    name, args, settings = spec
+    shown = [*map(repr, args), *(f"{key}={value!r}" for key, value in settings.items())]
+    return f"{name}({', '.join(shown)})"
+
+
 def tracked(library, array):
     return library.tensor(array, requires_grad=True)
 
@@ -178,9 +184,8 @@ def comparisons():
 
 if __name__ == "__main__":
     errors = []
-    for (name, args, settings), error in comparisons():
-        shown = [*map(repr, args), *(f"{key}={value!r}" for key, value in settings.items())]
-        print(f"{error:8.1e}  {name}({', '.join(shown)})")
+    for spec, error in comparisons():
+        print(f"{error:8.1e}  {title(spec)}")
         errors.append(error)
     print(f"{len(errors)} comparisons; the largest difference is {np.max(errors):.1e}.")
     sys.exit(0 if np.max(errors) <= TOLERANCE else 1)
