@@ -61,6 +61,8 @@ LAYERS = [
     (call("MaxPool2d", (3, 2), stride=(2, 1), padding=1), IMAGES),
     (call("MaxPool2d", 2, dilation=2), IMAGES[1:]),
     (call("AvgPool2d", 2), IMAGES),
+    *[(call(name, IMAGES[2:]), IMAGES) for name in ["MaxPool2d", "AvgPool2d"]],
+    (call("Conv2d", 8, 8, 3, padding=1, groups=8), (16, 8, 32, 32)),
     (call("AvgPool2d", 3, stride=2, padding=1), IMAGES),
     (call("AvgPool2d", 3, stride=2, padding=1, count_include_pad=False), IMAGES[1:]),
     (call("RNN", 6, 5, nonlinearity="relu", bias=False), SEQUENCES),

@@ -45,6 +45,7 @@ LAYERS = [
     *[(spec, shape) for shape in IMAGES for spec in convolutions(shape)],
     (call("Conv2d", 1, 8, 5), (32, 1, 28, 28)),
     (call("Conv2d", 128, 128, 3, padding=1), (32, 128, 8, 8)),
+    *[(call("block", shape[1]), shape) for shape in IMAGES],
     *[(spec, shape) for spec in POOLS for shape in IMAGES],
     *[(call(name, s[2]), s) for name in ["AvgPool2d", "MaxPool2d"] for s in IMAGES],  # global
     *[
@@ -55,9 +56,15 @@ LAYERS = [
 ]
 
 
+def block(nn, channels):
+    """Between layers our images keep their own order in memory, which one layer cannot show."""
+    convolution = nn.Conv2d(channels, channels, 3, padding=1)
+    return nn.Sequential(convolution, nn.BatchNorm2d(channels), nn.ReLU(), nn.MaxPool2d(2))
+
+
 def step_of(library, spec, x):
     """A function that runs the layer forwards and backwards."""
-    layer = build(library.nn, spec)
+    layer = block(library.nn, *spec[1]) if spec[0] == "block" else build(library.nn, spec)
     x = library.tensor(x, requires_grad=x.dtype.kind == "f")
     leaves = [x, *layer.parameters()]
     upstream = library.tensor(rng.standard_normal(flat(layer(x))[0].shape, np.float32))
@@ -77,8 +84,7 @@ def seconds(step, calls):
 def best_times(steps):
     calls = [1 + int(SECONDS_A_ROUND / seconds(step, 2)) for step in steps]
     rounds = [
-        [seconds(step, n) for step, n in zip(steps, calls, strict=True)]
-        for _ in range(ROUNDS)
+        [seconds(step, n) for step, n in zip(steps, calls, strict=True)] for _ in range(ROUNDS)
     ]
     return np.min(rounds, axis=0)
 

@@ -37,8 +37,11 @@ LAYERS = [
     (nn.Conv2d(2, 2, 2, padding="same", dilation=2, groups=2, padding_mode="reflect"), IMAGES[1:]),
     (nn.MaxPool2d(3, stride=2, padding=1), IMAGES),
     (nn.AvgPool2d(2, padding=1, count_include_pad=False), IMAGES),
+    (nn.MaxPool2d((5, 4)), IMAGES),
+    (nn.AvgPool2d((5, 4)), IMAGES[1:]),
     (nn.RNN(3, 2, num_layers=2, bidirectional=True), SEQUENCES),
     (nn.LSTM(3, 2), ROWS),
+    (nn.LSTM(3, 1, bidirectional=True), SEQUENCES),
 ]
 every_layer = pytest.mark.parametrize(
     ("layer", "shape"), LAYERS, ids=[type(layer).__name__ for layer, _ in LAYERS]
@@ -111,6 +114,52 @@ def test_convolution_is_scipys_correlation():
     weight, bias = layer.state_dict().values()
     expected = [[signal.correlate(image, w, "valid")[0, ::2] for w in weight] for image in x]
     assert_allclose(layer(x).numpy(), expected + bias[:, None, None])
+
+
+@pytest.mark.parametrize("groups", [1, 3, 6])
+@pytest.mark.parametrize("tile", [1, 5000, 30_000])  # a row, a few rows, a few groups
+def test_convolution_does_not_depend_on_its_tiles_or_on_the_layout(groups, tile, monkeypatch):
+    layer = nn.Conv2d(6, 6, 3, padding=1, groups=groups, dtype=float)
+    x = normal(9, 6, 8, 16)  # its images are a multiple of 1024 bytes apart
+
+    def results(x):
+        layer.zero_grad()
+        x = tg.tensor(x, requires_grad=True)
+        out = layer(x.transpose(3, 2, 1, 0) if len(x) == 16 else x)
+        out.backward(normal(*out.shape))
+        return out.numpy(), x.grad.T if len(x) == 16 else x.grad, layer.weight.grad
+
+    expected = results(x.T.copy())
+    monkeypatch.setattr("tinygrad_lc.ops.convolution.TILE", tile)
+    for ours, theirs in zip(results(x), expected, strict=True):
+        assert_allclose(ours, theirs, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "layer", [nn.Conv2d(2, 4, 3, padding=1), nn.MaxPool2d(2), nn.AvgPool2d(4)], ids=repr
+)
+def test_an_empty_batch_of_images_passes_through(layer):
+    x = tg.tensor(np.zeros((0, 2, 4, 4)), requires_grad=True)
+    layer(x).sum().backward()
+    assert x.grad.shape == x.shape
+
+
+@pytest.mark.parametrize(("dtype", "lowest"), [(np.float32, -12), (np.float64, -37)])
+def test_gelu_is_accurate_far_into_the_tail(dtype, lowest):
+    x = np.linspace(lowest, 9, 5000, dtype=dtype)
+    error = nn.GELU()(x) / (x * special.ndtr(x.astype(float))) - 1
+    # Rounding x itself changes the tail by x ** 2 times as much.
+    assert np.all(np.abs(error) < 10 * np.finfo(dtype).eps * (1 + x * x))
+    assert_equal(tg.ops.normal_cdf(np.array([-np.inf, np.nan, np.inf], dtype)), [0, np.nan, 1])
+
+
+def test_the_ops_behind_the_layers_refuse_arrays_that_do_not_fit():
+    with pytest.raises(ValueError, match="3 channel"):
+        tg.ops.conv2d(normal(1, 3, 4, 4), normal(2, 2, 3, 3))
+    with pytest.raises(ValueError, match=r"maps of shape \(1, 2, 1, 2\)"):
+        tg.ops.conv2d_transpose(normal(1, 2, 1, 2), normal(2, 3, 3, 3), shape=(1, 3, 4, 4))
+    with pytest.raises(ValueError, match="lstm needs"):
+        tg.ops.lstm(normal(3, 2, 8), normal(8, 2), normal(1, 2), normal(1, 2))
 
 
 def test_a_sliding_layer_prints_what_is_particular_to_it():

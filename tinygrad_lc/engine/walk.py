@@ -131,10 +131,10 @@ def dense(gradient: Array, like: Array) -> Array:
     if not parts:
         return gradient
     if isinstance(like, tuple):  # an op with several results: unused ones get zeros
-        totals = [np.zeros(np.shape(result), result.dtype) for result in like]
+        used: dict[int, Array] = {}
         for part in parts:
-            totals[part.index] = totals[part.index] + part.values
-        return tuple(totals)
+            used[part.index] = used[part.index] + part.values if part.index in used else part.values
+        return tuple(used[k] if k in used else np.zeros_like(x) for k, x in enumerate(like))
     scattered = IMPLEMENTATIONS[Sparse].call(
         *[part.values for part in parts],
         indices=[part.index for part in parts],
@@ -224,6 +224,7 @@ def backpropagate(
 
 def has_nan(array: Array) -> bool:
     if type(array) is np.ndarray:
+        array = array.ravel("K")  # else vdot copies a transposed array twice
         array = np.vdot(array, array)  # NaN only if an entry is, and quicker than isnan
     unequal = array != array
     return bool(unequal.any() if unequal.ndim else unequal)

@@ -8,7 +8,6 @@ import numpy as np
 from tinygrad_lc import ops
 from tinygrad_lc._checks import number
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import op
 from tinygrad_lc.nn.inputs import floats
 from tinygrad_lc.nn.module import Module
 
@@ -37,21 +36,7 @@ class ELU(Module):
         self.alpha = number("alpha", alpha, -math.inf)
 
     def forward(self, x: Any) -> Array:
-        x = floats(x)
-        positive = x > 0
-        return np.where(positive, x, self.alpha * np.expm1(np.where(positive, 0, x)))
-
-
-@op(elementwise=True)
-def normal_cdf(x: Array) -> Array:
-    """NumPy has no erf, so this takes the standard library's, one entry at a time."""
-    halves = map(math.erfc, (x * -math.sqrt(0.5)).ravel().tolist())
-    return 0.5 * np.fromiter(halves, x.dtype, x.size).reshape(x.shape)
-
-
-@normal_cdf.backward("x")
-def _(g: Array, out: Array, x: Array) -> Array:
-    return g * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+        return ops.elu(floats(x), self.alpha)
 
 
 class GELU(Module):
@@ -67,8 +52,9 @@ class GELU(Module):
     def forward(self, x: Any) -> Array:
         x = floats(x)
         if self.approximate == "tanh":
-            return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
-        return x * normal_cdf(x)
+            slope = 2 * math.sqrt(2 / math.pi)  # since (1 + tanh(u)) / 2 is sigmoid(2 * u)
+            return x * ops.sigmoid(x * (slope + slope * 0.044715 * np.square(x)))
+        return x * ops.normal_cdf(x)
 
 
 class SiLU(Module):

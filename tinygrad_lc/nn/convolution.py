@@ -1,5 +1,6 @@
 """Layers that slide a window over images of shape (N, C, H, W)."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -66,21 +67,6 @@ class _Sliding(Module):
             raise shape_error(self, expected, x, "That is smaller than the window.")
         return batch
 
-    def _windows(self, batch: Array, padding: Padding, fill: float = 0) -> Array:
-        return ops.unfold(
-            batch,
-            size=self.kernel_size,
-            stride=self.stride,
-            dilation=self.dilation,
-            padding=padding,
-            fill=fill,
-        )
-
-
-def _as_images(maps: Array, like: Array) -> Array:
-    """From `unfold`'s order of axes, (C, H, W, N), back to the input's."""
-    return maps.transpose(3, 0, 1, 2) if like.ndim == 4 else maps[..., 0]
-
 
 class Conv2d(_Sliding):
     """Each window of the input times each filter. The weight is (out, in / groups, H, W)."""
@@ -124,15 +110,17 @@ class Conv2d(_Sliding):
         if self.padding_mode != "zeros":
             batch = np.pad(batch, (*NO_PADDING, *margins), NUMPY_PAD_MODES[self.padding_mode])
             margins = NO_PADDING
-        windows = self._windows(batch, margins)
-
-        # With a row for each filter and a column for each window, it is one matrix product.
-        groups = (self.groups,) if self.groups > 1 else ()
-        length = self.weight.size // self.out_channels
-        maps = self.weight.reshape(*groups, -1, length) @ windows.reshape(*groups, length, -1)
+        maps = ops.conv2d(
+            batch,
+            self.weight,
+            stride=self.stride,
+            dilation=self.dilation,
+            padding=margins,
+            groups=self.groups,
+        )
         if self.bias is not None:
-            maps = maps + self.bias.reshape(*groups, -1, 1)
-        return _as_images(maps.reshape(self.out_channels, *windows.shape[2:]), x)
+            maps = maps + self.bias.reshape(-1, 1, 1)
+        return maps if x.ndim == 4 else maps[0]
 
 
 class _Pool(_Sliding):
@@ -140,6 +128,26 @@ class _Pool(_Sliding):
         super().__init__(kernel_size, stride, pair("padding", padding, 0), dilation)
         if any(2 * self.padding[axis] > self.kernel_size[axis] for axis in (0, 1)):
             raise ValueError(f"padding={padding} must be at most half of {kernel_size=}.")
+
+    def _windows(self, x: Array, fill: float = 0) -> Array:
+        """As `unfold` gives them: (C, pixels of a window, rows, columns, N)."""
+        batch = self._as_batch(x)
+        if self.kernel_size == batch.shape[2:] and self.padding == (0, 0):  # each image is one
+            pixels = batch.reshape(*batch.shape[:2], math.prod(self.kernel_size), 1, 1)
+            return pixels.transpose(1, 2, 3, 4, 0)
+        return ops.unfold(
+            batch,
+            size=self.kernel_size,
+            stride=self.stride,
+            dilation=self.dilation,
+            padding=self._margins,
+            fill=fill,
+        )
+
+
+def _as_images(maps: Array, like: Array) -> Array:
+    """From `unfold`'s order of axes, (C, H, W, N), back to the input's."""
+    return maps.transpose(3, 0, 1, 2) if like.ndim == 4 else maps[..., 0]
 
 
 class MaxPool2d(_Pool):
@@ -152,8 +160,7 @@ class MaxPool2d(_Pool):
 
     def forward(self, x: Any) -> Array:
         x = floats(x)
-        windows = self._windows(self._as_batch(x), self._margins, fill=-np.inf)
-        return _as_images(ops.window_max(windows), x)
+        return _as_images(ops.window_max(self._windows(x, fill=-np.inf)), x)
 
 
 class AvgPool2d(_Pool):
@@ -172,8 +179,8 @@ class AvgPool2d(_Pool):
 
     def forward(self, x: Any) -> Array:
         x = floats(x)
-        means = self._windows(self._as_batch(x), self._margins).mean(axis=1)
+        means = self._windows(x).mean(axis=1)
         if not self.count_include_pad:
             image = np.ones((1, 1, *x.shape[-2:]), x.dtype)
-            means = means / self._windows(image, self._margins).mean(axis=1)
+            means = means / self._windows(image).mean(axis=1)
         return _as_images(means, x)

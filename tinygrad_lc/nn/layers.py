@@ -77,7 +77,9 @@ class Embedding(Module):
         indices = np.asarray(indices)
         if indices.dtype.kind not in "iuf":
             raise TypeError(f"{self._title} takes whole numbers, not {indices.dtype}.")
-        valid = (indices >= 0) & (indices < self.num_embeddings) & (indices == np.floor(indices))
+        valid = (indices >= 0) & (indices < self.num_embeddings)
+        if indices.dtype.kind == "f":
+            valid &= indices == np.floor(indices)
         if not valid.all():
             place = np.argwhere(~valid)[0].tolist()
             raise IndexError(

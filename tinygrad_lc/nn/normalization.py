@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tinygrad_lc import ops
 from tinygrad_lc._checks import number, whole
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor
@@ -14,11 +15,9 @@ from tinygrad_lc.nn.module import Module
 from tinygrad_lc.nn.parameter import Parameter, float_dtype
 
 
-def _centre(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
-    """`x` less its mean, that mean, and the variance."""
-    mean = x.mean(axis=axes, keepdims=True)
-    centred = x - mean
-    return centred, mean, (centred * centred).mean(axis=axes, keepdims=True)
+def _scale_and_shift(x: Array, weight: Array, bias: Array) -> Array:
+    x = x if weight is None else x * weight
+    return x if bias is None else x + bias
 
 
 class BatchNorm(Module):
@@ -57,25 +56,21 @@ class BatchNorm(Module):
             raise shape_error(
                 self, " or ".join(self._layouts.values()).format(self.num_features), x
             )
-        along_channels = (-1,) + (1,) * (x.ndim - 2)
-        if self.training or self.running_mean is None:
-            count = x.size // self.num_features
-            if count < 2:
-                raise ValueError(
-                    f"{self._title} needs more than one value for each channel in training, but "
-                    f"got shape {x.shape}. Use a larger batch, or call model.eval() to predict."
-                )
-            centred, mean, variance = _centre(x, (0, *range(2, x.ndim)))
-            if self.training and self.track_running_stats:
-                self._track(_values(mean), _values(variance) * (count / (count - 1)))
-        else:
-            centred = x - self.running_mean.reshape(along_channels)
-            variance = self.running_var.reshape(along_channels)
-        scale = (variance + self.eps) ** -0.5
-        if self.weight is None or self.bias is None:
-            return centred * scale
-        scale = scale * self.weight.reshape(along_channels)
-        return centred * scale + self.bias.reshape(along_channels)
+        weight, bias = _by_channel(self.weight, x), _by_channel(self.bias, x)
+        if not self.training and self.running_mean is not None:
+            scale = (_by_channel(self.running_var, x) + self.eps) ** -0.5
+            centred = x - _by_channel(self.running_mean, x)
+            return _scale_and_shift(centred, scale if weight is None else scale * weight, bias)
+        count = x.size // self.num_features
+        if count < 2:
+            raise ValueError(
+                f"{self._title} needs more than one value for each channel in training, but "
+                f"got shape {x.shape}. Use a larger batch, or call model.eval() to predict."
+            )
+        standard, mean, variance = ops.standardize(x, axis=(0, *range(2, x.ndim)), eps=self.eps)
+        if self.training and self.track_running_stats:
+            self._track(_values(mean), _values(variance) * (count / (count - 1)))
+        return _scale_and_shift(standard, weight, bias)
 
     def _track(self, mean: np.ndarray, variance: np.ndarray) -> None:
         if not np.isfinite(variance).all():
@@ -85,6 +80,10 @@ class BatchNorm(Module):
         for name, new in (("running_mean", mean), ("running_var", variance)):
             old = getattr(self, name)
             setattr(self, name, ((1 - share) * old + share * new).astype(old.dtype))
+
+
+def _by_channel(vector: Array, x: Array) -> Array:
+    return vector if vector is None or x.ndim == 2 else vector.reshape(-1, *[1] * (x.ndim - 2))
 
 
 def _values(statistic: Array) -> np.ndarray:
@@ -124,8 +123,5 @@ class LayerNorm(Module):
         x, count = floats(x), len(self.normalized_shape)
         if x.shape[-count:] != self.normalized_shape:
             raise shape_error(self, f"(..., {', '.join(map(str, self.normalized_shape))})", x)
-        centred, _, variance = _centre(x, tuple(range(-count, 0)))
-        out = centred * (variance + self.eps) ** -0.5
-        if self.weight is not None:
-            out = out * self.weight
-        return out if self.bias is None else out + self.bias
+        standard, _, _ = ops.standardize(x, axis=tuple(range(-count, 0)), eps=self.eps)
+        return _scale_and_shift(standard, self.weight, self.bias)

@@ -20,7 +20,7 @@ State = tuple[Array, ...]  # h, and for an LSTM also c
 
 
 class _Recurrent(Module):
-    """The loops over layers, directions and time. A subclass supplies one step."""
+    """The loops over layers and directions. A subclass supplies the loop over time."""
 
     _shown = ("input_size", "hidden_size", "num_layers", "batch_first", "bidirectional")
     _gates: int
@@ -59,8 +59,8 @@ class _Recurrent(Module):
                 for name, shape in shapes.items():
                     setattr(self, f"{name}_l{layer}{direction}", uniform(shape, hidden_size, dtype))
 
-    def _step(self, total: Array, state: State) -> State:
-        """The next state, from the weighted sum of the input and `h`."""
+    def _steps(self, from_inputs: Array, weight: Array, state: State) -> tuple[Array, State]:
+        """`h` at every step and the last state, given the inputs' share of each weighted sum."""
         raise NotImplementedError
 
     def _run(self, x: Any, start: State) -> tuple[Array, State]:
@@ -113,12 +113,11 @@ class _Recurrent(Module):
             bias = getattr(self, f"bias_ih_{suffix}") + getattr(self, f"bias_hh_{suffix}")
             from_inputs = from_inputs + bias
         from_inputs = from_inputs.reshape(steps, batch, self._gates * self.hidden_size)
-        recurrent = getattr(self, f"weight_hh_{suffix}").T
-        outputs: list[Array] = [None] * steps
-        for t in reversed(range(steps)) if suffix.endswith("reverse") else range(steps):
-            state = self._step(from_inputs[t] + state[0] @ recurrent, state)
-            outputs[t] = state[0]
-        return np.stack(outputs), state
+        weight = getattr(self, f"weight_hh_{suffix}")
+        if not suffix.endswith("reverse"):
+            return self._steps(from_inputs, weight, state)
+        outputs, state = self._steps(from_inputs[::-1], weight, state)
+        return outputs[::-1], state
 
 
 class RNN(_Recurrent):
@@ -150,8 +149,13 @@ class RNN(_Recurrent):
         output, (h,) = self._run(x, (hx,))
         return output, h
 
-    def _step(self, total: Array, state: State) -> State:
-        return (np.tanh(total) if self.nonlinearity == "tanh" else ops.relu(total),)
+    def _steps(self, from_inputs: Array, weight: Array, state: State) -> tuple[Array, State]:
+        squash = ops.tanh if self.nonlinearity == "tanh" else ops.relu
+        (h,), recurrent, outputs = state, weight.T, []
+        for t in range(len(from_inputs)):
+            h = squash(from_inputs[t] + h @ recurrent)
+            outputs.append(h)
+        return np.stack(outputs), (h,)
 
 
 class LSTM(_Recurrent):
@@ -165,8 +169,6 @@ class LSTM(_Recurrent):
             raise TypeError(f"{self._title} takes its first state as a pair, (h, c).")
         return self._run(x, (None, None) if hx is None else tuple(hx))
 
-    def _step(self, total: Array, state: State) -> State:
-        size, gates = self.hidden_size, ops.sigmoid(total)
-        let_in, keep, let_out = gates[:, :size], gates[:, size : 2 * size], gates[:, 3 * size :]
-        c = keep * state[1] + let_in * np.tanh(total[:, 2 * size : 3 * size])
-        return let_out * np.tanh(c), c
+    def _steps(self, from_inputs: Array, weight: Array, state: State) -> tuple[Array, State]:
+        hs, cs, _ = ops.lstm(from_inputs, weight, *state)
+        return hs, (hs[-1], cs[-1])

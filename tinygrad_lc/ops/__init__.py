@@ -1,8 +1,10 @@
 """Every op, one file for each family. Importing a family binds it to NumPy's functions."""
 
+from tinygrad_lc.ops.activations import *
 from tinygrad_lc.ops.arithmetic import *
 from tinygrad_lc.ops.constructors import *
 from tinygrad_lc.ops.contractions import *
+from tinygrad_lc.ops.convolution import *
 from tinygrad_lc.ops.cumulative import *
 from tinygrad_lc.ops.decompositions import *
 from tinygrad_lc.ops.diagonals import *
@@ -15,6 +17,7 @@ from tinygrad_lc.ops.joining import *
 from tinygrad_lc.ops.keywords import *
 from tinygrad_lc.ops.labels import *
 from tinygrad_lc.ops.missing import *
+from tinygrad_lc.ops.normalization import *
 from tinygrad_lc.ops.norms import *
 from tinygrad_lc.ops.ordering import *
 from tinygrad_lc.ops.padding import *
@@ -22,6 +25,7 @@ from tinygrad_lc.ops.probabilities import *
 from tinygrad_lc.ops.products import *
 from tinygrad_lc.ops.queries import *
 from tinygrad_lc.ops.rearranging import *
+from tinygrad_lc.ops.recurrence import *
 from tinygrad_lc.ops.reductions import *
 from tinygrad_lc.ops.rounding import *
 from tinygrad_lc.ops.selection import *

@@ -93,6 +93,9 @@ def _(g: Array, out: Array, x: Array) -> Array:
 def sigmoid(x: Array) -> Array:
     """1 / (1 + exp(-x)), without overflow."""
     x = floating(x)
+    if type(x) is np.ndarray:
+        with np.errstate(over="ignore"):  # 1 / inf is the right answer there
+            return 1 / (1 + np.exp(-x))
     return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
 
 

@@ -1,10 +1,9 @@
-"""Windows of images, from which convolution and pooling are composed.
+"""Windows of images, on which convolution and pooling work.
 
 Images have shape (N, C, H, W), but the ones made here keep the batch axis innermost in memory.
 NumPy's loops then run over whole batches, and not over a few pixels at a time.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -32,18 +31,8 @@ def unfold(
     fill: float = 0,
 ) -> Array:
     """Every window of (N, C, H, W) images, as (C, pixels of a window, rows, columns, N)."""
-    padded = images.transpose(1, 2, 3, 0)
-    reads_of_a_pixel = size[0] * size[1] / (stride[0] * stride[1])
-    if padding != NO_PADDING:
-        padded, inside = _canvas(images.shape, padding, fill, images.dtype)
-        inside[...] = images.transpose(1, 2, 3, 0)
-    elif reads_of_a_pixel > 4 and type(padded) is np.ndarray:
-        padded = np.ascontiguousarray(padded)  # rearrange them once, and not at each read
-    counts = window_counts(images.shape, size, stride, dilation, padding)
-    windows = np.empty((len(padded), size[0] * size[1], *counts, len(images)), images.dtype)
-    for pixel, places in enumerate(_places(size, stride, dilation, counts)):
-        windows[:, pixel] = padded[places]
-    return windows
+    windows = window_view(batch_last(images, padding, fill), size, stride, dilation)
+    return windows.copy().reshape(len(windows), size[0] * size[1], *windows.shape[3:])
 
 
 @unfold.backward("images")
@@ -62,13 +51,12 @@ def fold(
     padding: Padding = NO_PADDING,
 ) -> Array:
     """Put `unfold`'s windows back into images of this shape, adding where they overlap."""
-    padded, inside = _canvas(shape, padding, 0, windows.dtype)
-    apart = stride[0] >= size[0] and stride[1] >= size[1] and dilation == (1, 1)
-    for pixel, places in enumerate(_places(size, stride, dilation, windows.shape[2:4])):
-        if apart:
-            padded[places] = windows[:, pixel]
-        else:
-            padded[places] += windows[:, pixel]
+    padded, inside = canvas(shape, padding, 0, windows.dtype)
+    places = window_view(padded, size, stride, dilation)
+    if stride[0] >= size[0] and stride[1] >= size[1] and dilation == (1, 1):
+        places[...] = windows.reshape(places.shape)
+    else:
+        add_windows(places, windows.reshape(places.shape))
     return inside.transpose(3, 0, 1, 2)
 
 
@@ -104,7 +92,7 @@ def window_counts(
     return rows, columns
 
 
-def _canvas(shape: tuple[int, ...], padding: Padding, fill: float, dtype: Any) -> tuple[Any, Any]:
+def canvas(shape: tuple[int, ...], padding: Padding, fill: float, dtype: Any) -> tuple[Any, Any]:
     """Padded images as (C, H, W, N), and a view of them without the padding."""
     (top, bottom), (left, right) = padding
     batch, channels, height, width = shape
@@ -112,10 +100,33 @@ def _canvas(shape: tuple[int, ...], padding: Padding, fill: float, dtype: Any) -
     return padded, padded[:, top : top + height, left : left + width]
 
 
-def _places(size: Pair, stride: Pair, dilation: Pair, counts: Pair) -> Iterator[tuple[slice, ...]]:
-    """For each pixel of a window, the index of that pixel in all the windows at once."""
-    rows, columns = (
-        [slice(k * gap, k * gap + step * count, step) for k in range(length)]
-        for length, step, gap, count in zip(size, stride, dilation, counts, strict=True)
-    )
-    return ((slice(None), row, column) for row in rows for column in columns)
+def batch_last(images: Array, padding: Padding = NO_PADDING, fill: float = 0) -> Array:
+    """Padded images as a contiguous (C, H, W, N). It is a view if they are stored so already."""
+    if len(images) > 8 and images.flags.c_contiguous and images.strides[0] % 1024 == 0:
+        # At this distance one pixel of every image competes for the same few lines of the cache.
+        spaced = np.empty((len(images), images[0].size + 16), images.dtype)[:, 16:]
+        spaced[...] = images.reshape(spaced.shape)
+        images = spaced.reshape(images.shape)
+    if padding == NO_PADDING:
+        return np.ascontiguousarray(images.transpose(1, 2, 3, 0))
+    padded, inside = canvas(images.shape, padding, fill, images.dtype)
+    inside[...] = images.transpose(1, 2, 3, 0)
+    return padded
+
+
+def window_view(padded: Array, size: Pair, stride: Pair, dilation: Pair) -> Array:
+    """The windows of a contiguous (C, H, W, N), uncopied, as (C, *size, rows, columns, N)."""
+    channels, height, width, batch = padded.shape
+    counts = window_counts((batch, channels, height, width), size, stride, dilation, NO_PADDING)
+    channel, down, across, image = padded.strides
+    steps = down * dilation[0], across * dilation[1], down * stride[0], across * stride[1]
+    shape = (channels, *size, *counts, batch)
+    return np.ndarray(shape, padded.dtype, padded, strides=(channel, *steps, image))
+
+
+def add_windows(places: Array, windows: Array) -> None:
+    """`places += windows` for a `window_view`, a pixel at a time since windows share memory."""
+    for row in range(places.shape[-5]):
+        for column in range(places.shape[-4]):
+            pixel = places[..., row, column, :, :, :]
+            pixel += windows[..., row, column, :, :, :]

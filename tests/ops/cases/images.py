@@ -66,7 +66,59 @@ def windows_and_geometry(draw):
     return draw(scattered(shape)), {"shape": images.shape, **geometry}
 
 
+def links(images_shape, filters_shape, groups, **geometry):
+    """The maps' shape, and each (pixel, weight, entry of the maps) that a product joins."""
+    count, depth, *size = filters_shape
+    windows_shape, pairs = sources(images_shape, size, **geometry)
+    found = [
+        (pixel, (f, channel % depth, *divmod(place, size[1])), (image, f, row, column))
+        for (channel, place, row, column, image), pixel in pairs
+        for f in range(count)
+        if f // (count // groups) == channel // depth
+    ]
+    return (images_shape[0], count, *windows_shape[2:4]), found
+
+
+def convolved(images, filters, **geometry):
+    shape, found = links(images.shape, filters.shape, **geometry)
+    maps = np.zeros(shape, images.dtype)
+    for pixel, weight, entry in found:
+        maps[entry] += images[pixel] * filters[weight]
+    return maps
+
+
+def stamped(maps, filters, shape, **geometry):
+    images = np.zeros(shape, maps.dtype)
+    for pixel, weight, entry in links(shape, filters.shape, **geometry)[1]:
+        images[pixel] += maps[entry] * filters[weight]
+    return images
+
+
+def summed_windows(images, maps, shape, **geometry):
+    filters = np.zeros(shape, maps.dtype)
+    for pixel, weight, entry in links(images.shape, shape, **geometry)[1]:
+        filters[weight] += images[pixel] * maps[entry]
+    return filters
+
+
+@st.composite
+def convolutions(draw, result):
+    """The arguments of the op that gives one of the three arrays from the other two."""
+    images, geometry = draw(images_and_geometry())
+    channels = images.shape[1]
+    geometry["groups"] = groups = draw(st.sampled_from([1, channels]))
+    filters_shape = (groups * draw(st.integers(1, 2)), channels // groups, *geometry.pop("size"))
+    maps_shape, _ = links(images.shape, filters_shape, **geometry)
+    shapes = {"images": images.shape, "maps": maps_shape, "filters": filters_shape}
+    wanted = shapes.pop(result)
+    settings = geometry if result == "maps" else {"shape": wanted, **geometry}
+    return *[draw(scattered(shape)) for shape in shapes.values()], settings
+
+
 CASES = [
+    Case(ops.conv2d, convolutions("maps"), reference=convolved),
+    Case(ops.conv2d_transpose, convolutions("images"), reference=stamped),
+    Case(ops.conv2d_filters, convolutions("filters"), reference=summed_windows),
     Case(ops.unfold, images_and_geometry(), fill=st.sampled_from([0, -2]), reference=unfolded),
     Case(ops.fold, windows_and_geometry(), reference=folded),
     Case(ops.window_max, scattered((2, 4, 1, 2, 2)), reference=lambda x: x.max(axis=1)),
