@@ -11,9 +11,9 @@ X, y, X_val, y_val = tg.datasets.spirals(points_per_class=11)
 
 def network(seed=0):
     tg.seed(seed)
-    return nn.Sequential(
-        nn.Linear(2, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Dropout(0.1), nn.Linear(16, 3)
-    )
+    # Batch norm cancels a bias, whose gradient would be mere rounding for Adam to amplify.
+    first = nn.Linear(2, 16, bias=False)
+    return nn.Sequential(first, nn.BatchNorm1d(16), nn.ReLU(), nn.Dropout(0.1), nn.Linear(16, 3))
 
 
 def test_minibatches_keep_rows_together_and_visit_each_once():
