@@ -82,6 +82,7 @@ RIGHT = {
     "offset 1e10": summed(np.sin, np.cos, X, offset=1e10),
     "offset and kink": summed(np.abs, np.sign, ON_ZERO, offset=1e8),
     "offset that cancels": summed(lambda x: (np.sin(x) + 1e8) - 1e8, np.cos, X),
+    "tiny values": summed(np.exp, np.exp, X - 600),
     "tiny inputs": summed(np.exp, np.exp, X * 1e-12),
     "tiny cubes": summed(lambda x: x**3, lambda x: 3 * x**2, X * 1e-8),
     "huge inputs": summed(np.square, lambda x: 2 * x, X * 1e12),

@@ -43,6 +43,11 @@ def test_the_mistake_is_named(forward, rule, x, mistake):
     assert mistake in report.mistake
 
 
+def test_the_error_is_relative_to_the_gradient():
+    op = planted(np.sin, lambda g, out, x: 0.999 * g * np.cos(x))
+    assert check(in_a_graph(op), BATCH).max_error == pytest.approx(0.001)
+
+
 def test_no_mistake_is_invented():
     assert check(planted(np.sin, lambda g, out, x: g * np.tanh(x)), BATCH).mistake is None
 

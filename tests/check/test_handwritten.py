@@ -159,7 +159,7 @@ def test_a_parameter_without_a_gradient_does_not_pass():
 
     report = tg.check_layer(Renamed(), DATA, raises=False)
     assert report.status == "inconclusive"
-    assert "No gradient was found for b" in report.notes[0]
+    assert "No gradient was found for b" in report.reason
     assert tg.check_layer(Renamed(), DATA, parameters={"w": "dw", "b": "change"})
     with pytest.raises(ValueError, match="no array of floats 'c'"):
         tg.check_layer(Renamed(), DATA, parameters={"c": "change"})
@@ -216,6 +216,33 @@ def test_a_whole_network_whose_backward_takes_and_returns_nothing():
             self.layers[0].backward(2 * self.scores)
 
     assert tg.check_layer(Network(), DATA).checked == ["layers.0.w", "layers.0.b"]
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, "passed"), (2, "failed")])
+def test_a_parameter_that_is_a_number_and_that_backward_updates(factor, status):
+    class Scale:
+        def __init__(self):
+            self.k = self.t = self.dt = 0.25
+            self.mask = np.ones(6)
+
+        def forward(self, x):
+            self.x = x
+            return self.k * x * self.mask + self.t
+
+        def backward(self, dz):
+            self.dk, dx = factor * dz @ self.x, dz * self.k
+            self.k = self.k - self.dt * self.dk
+            return dx
+
+    report = tg.check_layer(Scale(), X, raises=False)
+    assert (report.status, report.checked) == (status, ["x", "k"])
+    assert "not checked: mask" in str(report)
+
+
+def test_a_gradient_that_adds_to_the_last_one():
+    total = np.zeros(6)
+    report = check(np.sin, X, grad=lambda x: np.add(total, np.cos(x), out=total))
+    assert (report.status, "two calls" in report.reason) == ("failed", True)
 
 
 def test_a_module_is_sent_to_gradcheck():

@@ -128,6 +128,29 @@ def test_a_gradient_that_cancels_to_nothing_where_it_is_negligible():
     assert tg.gradcheck(op, np.array([-40.0]))
 
 
+def test_a_saturated_function_is_judged_where_it_can_be():
+    def slope(x):
+        return np.cosh(x) ** -2
+
+    assert check(np.tanh, np.array([40.0, -60]), grad=slope)
+    assert check(np.tanh, np.array([40.0, -60]), grad=lambda x: 2 * slope(x)).status == "failed"
+
+
+def test_a_confident_softmax_loses_digits_that_do_not_matter():
+    def loss(x):
+        return np.log1p(np.sum(np.exp(x[1:] - x[0])))
+
+    x = np.array([60.0, 0, 1])
+    assert tg.gradcheck(loss, x, grad=lambda x: tg.ops.softmax(x) - [1, 0, 0])
+    assert tg.gradcheck(tg.ops.softmax, x, order=2)
+
+
+def test_an_infinite_slope_is_not_blamed_on_its_rule():
+    report = check(lambda x: np.cbrt(x) ** 3, np.zeros(2))
+    assert (report.status, report.op) == ("failed", None)
+    assert "cbrt" in report.mistake
+
+
 def test_rtol_allows_an_approximate_gradient():
     def rough(x):
         return np.cos(x) * (1 + 1e-6 * np.sin(7 * x))
@@ -174,6 +197,12 @@ def test_higher_orders_of_right_rules():
         (lambda x: 1e20 + np.sum(stop_gradient(x)), X, "Noise hides"),
         (lambda x: 1 + 1e-20 * np.sum(x * x), X, "Noise hides"),
         (np.sqrt, np.zeros(2), "no finite slope"),
+        (np.cbrt, np.zeros(2), "no finite slope"),
+        (
+            planted(np.cbrt, lambda g, out, x: g * np.where(x == 0, 0, out / x / 3)),
+            np.zeros(2),
+            "steep",
+        ),
         (np.sign, np.zeros(2), "jumps"),
         (np.sum, np.arange(3), "nothing to check"),
         (np.sum, np.zeros(0), "nothing to check"),

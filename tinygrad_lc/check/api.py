@@ -100,14 +100,15 @@ def check_layer(
         report = _check_by_hand(
             subject, subject.reference(reference) if reference else None, rtol, rng
         )
-    if subject.unchecked:
-        report.notes.append(
-            f"No gradient was found for {', '.join(subject.unchecked)}. Say where each is, as in "
-            f"parameters={{{subject.unchecked[0]!r}: 'its_gradient'}}: arrays left out of that "
-            "dict count as constants."
+    if report and subject.may_be_parameters:
+        report.status = "inconclusive"
+        report.reason = (
+            f"No gradient was found for {', '.join(subject.unchecked)}, though the rest is right. "
+            f"Say where each is, as in parameters={{{subject.unchecked[0]!r}: 'its_gradient'}}. "
+            "Arrays left out of that dict count as constants."
         )
-        if report and subject.may_be_parameters:
-            report.status, report.reason = "inconclusive", "All that could be checked is right."
+    elif subject.unchecked:
+        report.notes.append(f"Without a gradient, so not checked: {', '.join(subject.unchecked)}.")
     if raises and not report:
         raise GradientError(report)
     return report

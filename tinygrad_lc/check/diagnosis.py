@@ -37,11 +37,18 @@ CALLS_PER_RULE = 200  # in a long loop, further calls of one rule are not tested
 
 def add_evidence(report: Report, verdict: Verdict, rng: np.random.Generator) -> None:
     """Put the worst entries of a failure into its report, and the mistake that fits them."""
-    if verdict.probed and verdict.probed.slope.kind == "wrong":
+    if verdict.objection and verdict.status == "failed":
+        line = verdict.objection.line
+        subject = line.claim.subject
+        variable = subject.variables[subject.owner(int(np.argmax(line.direction != 0)))]
+        report.input = report.input or variable.name
+    elif verdict.probed and verdict.probed.slope.kind == "wrong":
         found = compare_entries(verdict.probed, rng)
         report.entries, report.mistake = found.worst(), likely_mistake(found)
         report.input = report.input or found.name
-        report.notes += found.caption()
+        if report.entries:
+            report.max_error = found.relative_error
+            report.notes += found.caption()
 
 
 def diagnose(
@@ -72,7 +79,7 @@ def diagnose(
             if found.status == "failed":
                 return _blame(report, node, position, found, order, rng)
             if found.is_irregular:
-                irregular.append(node)
+                irregular.insert(0, node)
             elif found.status == "inconclusive":
                 unjudged.append(node)
 

@@ -9,7 +9,7 @@ import numpy as np
 from tinygrad_lc.check.probes import Probed, natural_sizes
 from tinygrad_lc.check.report import Entry
 from tinygrad_lc.check.slopes import SAFETY, Claim, Line
-from tinygrad_lc.check.subject import Vector, only
+from tinygrad_lc.check.subject import Vector, largest, only
 
 EVERY_ENTRY = 100  # a larger variable is sampled
 SAMPLE = 8
@@ -37,6 +37,11 @@ class Comparison:
     @property
     def name(self) -> str:
         return self.claim.subject.variables[self.variable].name
+
+    @property
+    def relative_error(self) -> float:
+        scale = max(largest(self.claimed), largest(self.expected))
+        return largest(self.claimed - self.expected) / scale if scale < np.inf else np.inf
 
     def caption(self) -> list[str]:
         """What to know when reading the entries, unless they are the plain gradient."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -47,12 +48,23 @@ class Layer(HandWritten):
         size = sum(out.size for out in self._differentiated(result))
         returned = self._backward(trial, result, np.ones(size))
         after = dict(_contents(trial))
-        held = [path for path, item in before.items() if is_float(item) and after.get(path) is item]
+        held = [
+            path
+            for path, item in before.items()
+            if (is_float(item) or type(item) is float) and between.get(path) is item
+        ]
         # For each parameter, where its gradient is.
-        self.parameters = _paired(held, after) if named is None else _named(named, before, after)
+        self.parameters = (
+            _paired(held, between, after) if named is None else _named(named, before, after)
+        )
 
         known = {id(after.get(path)) for pair in self.parameters.items() for path in pair}
-        others = [path for path in held if named is None and id(after[path]) not in known]
+        others = [
+            path
+            for path in held
+            if named is None and is_float(item := before[path]) and after.get(path) is item
+            if id(item) not in known
+        ]
         spare_shapes = {
             item.shape
             for path, item in after.items()
@@ -73,7 +85,7 @@ class Layer(HandWritten):
             elif len(returned) == len(inputs):
                 argnums = [n for n in self.arguments.positions if returned[n] is not None]
             self.arguments = Arguments(layer.forward, inputs, argnums, on_tensors=False)
-        own = [Variable(_dotted(path), before[path]) for path in self.parameters]
+        own = [Variable(_dotted(path), np.asarray(before[path])[()]) for path in self.parameters]
         super().__init__([*self.arguments.variables, *own], self.arguments.given)
 
     def outputs(self, arrays: list[Any]) -> list[Any]:
@@ -110,9 +122,14 @@ class Layer(HandWritten):
     def _forward(self, arrays: list[Any]) -> tuple[Any, Any]:
         # deepcopy takes what it finds in its memo as already copied, which swaps in our arrays.
         originals = dict(_contents(self.layer))
-        own = zip(self.parameters, arrays[len(self.arguments.variables) :], strict=True)
-        layer = copy.deepcopy(self.layer, {id(originals[path]): array for path, array in own})
-        for path, item in _contents(layer):
+        own = dict(zip(self.parameters, arrays[len(self.arguments.variables) :], strict=True))
+        layer = copy.deepcopy(self.layer, {id(originals[p]): own[p] for p in own if own[p].ndim})
+        contents = dict(_contents(layer))
+        for path, item in contents.items():
+            if path in own and not own[path].ndim:  # equal numbers may be one object
+                owner = contents[path[:-1]]
+                put: Any = operator.setitem if isinstance(owner, dict | list) else setattr
+                put(owner, path[-1], own[path])
             if isinstance(item, np.ndarray) and path in self.parameters.values():
                 item[...] = 0  # backward may add to what an earlier call left
         return layer, self.arguments.call(layer.forward, arrays)
@@ -151,19 +168,21 @@ def _contents(
         yield from _contents(child, (*path, key), (*above, id(item)))
 
 
-def _paired(held: list[Path], after: dict[Path, Any]) -> dict[Path, Path]:
+def _paired(held: list[Path], before: dict[Path, Any], after: dict[Path, Any]) -> dict[Path, Path]:
     """Find each array's gradient by its name: `dw` for `w`, or `grads["w"]` for `params["w"]`."""
     lowered = {_dotted(path).lower(): path for path in after}
     exact = {_dotted(path): path for path in after}
     pairs: dict[Path, Path] = {}
     for path in held:
         for name in _gradient_names(path):
-            found = exact.get(name) or lowered.get(name.lower())
-            if found and found != path:
+            found = exact.get(name) or lowered.get(name.lower(), path)
+            # Two plain numbers that backward leaves alone are settings, such as t and dt.
+            is_setting = type(before[path]) is float and after.get(found) is before.get(found)
+            if found != path and not is_setting:
                 pairs[path] = found
                 break
-    once = {id(after[path]): path for path in reversed(pairs) if path in after}  # shared arrays
-    return {path: pairs[path] for path in pairs if path in once.values()}
+    first = {id(before[path]): path for path in reversed(pairs)}  # a shared array counts once
+    return {p: pairs[p] for p in pairs if first[id(before[p])] == p or not np.ndim(before[p])}
 
 
 def _gradient_names(path: Path) -> Iterator[str]:
@@ -184,7 +203,11 @@ def _gradient_names(path: Path) -> Iterator[str]:
 def _named(
     named: Mapping[str, str], before: dict[Path, Any], after: dict[Path, Any]
 ) -> dict[Path, Path]:
-    arrays = {_dotted(path): path for path, item in before.items() if is_float(item)}
+    arrays = {
+        _dotted(path): path
+        for path, item in before.items()
+        if is_float(item) or type(item) is float
+    }
     gradients = {_dotted(path): path for path in after}
     for name, gradient in named.items():
         if name not in arrays:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tinygrad_lc.check.slopes import Claim, Line, Slope
-from tinygrad_lc.check.subject import EPSILON, Subject, Vector, largest, only, random_signs
+from tinygrad_lc.check.subject import Subject, Vector, largest, only, random_signs
 
 RESOLUTION = 5e-4  # nothing passes unless an error of 0.1% would have shown
 FINE = 1e-4  # entries known less exactly than this get a line of their own
@@ -27,6 +27,7 @@ class Probed:
     untested: list[int] = field(default_factory=list)  # the variables that noise hid
     error: float = 0.0  # the largest relative miss
     blur: float = 0.0  # a relative error that noise could hide in one entry, though not in all
+    hidden: float = 0.0  # the largest slope that the noise could hide in those
     is_stationary: bool = False  # a gradient of 0 says little about the code that gave it
 
     @property
@@ -145,6 +146,7 @@ def _probe_claim(claim: Claim, rng: np.random.Generator) -> Probed:
             probed.blur = max(probed.blur, limit / size)
         if not (is_resolved or (limit <= NEGLIGIBLE and _is_zero(claim, part, natural, rng))):
             probed.untested.append(n)
+            probed.hidden = max(probed.hidden, limit)
     if probed.line.signal > probed.slope.error:
         probed.error = abs(probed.slope.miss) / probed.line.signal
     else:
@@ -165,8 +167,6 @@ def _is_zero(claim: Claim, part: slice, natural: Vector, rng: np.random.Generato
     """Whether a gradient is 0 but for rounding: nothing beside the others, or just noise."""
     own = claim.gradient[part]
     if largest(own) <= 1e-9 * largest(claim.gradient):
-        return True
-    if max(largest(own), largest(claim.value)) <= 16 * EPSILON:  # as is the function itself
         return True
     nudged = (claim.point + 1e-6 * natural * random_signs(rng, natural.size) for _ in range(8))
     return any(largest(claim.gradient_at(p)[part] - own) > largest(own) / 8 for p in nudged)

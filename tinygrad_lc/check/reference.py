@@ -86,11 +86,10 @@ def _difference(claim: Claim, reference: Traced, rng: np.random.Generator) -> Co
 
 
 def _failure(found: Comparison, reference: Traced, true_value: Vector | None) -> Report:
-    scale = max(largest(found.claimed), largest(found.expected))
     report = Report(
         "failed",
         "It differs from the reference's gradient.",
-        largest(found.claimed - found.expected) / scale,
+        found.relative_error,
         input=found.name,
         entries=found.worst(),
         mistake=likely_mistake(found),

@@ -165,6 +165,8 @@ class Line:
             return Slope("undefined")
         if self._jumps():
             return Slope("jump")
+        if self._is_vertical(-1) or self._is_vertical(1):
+            return Slope("kink")
         self.noise = max(self.noise, self._fine_noise())
         self.noise = max(self.noise, self._coarse_noise())
         miss, gap = self._best(self.central, CENTRAL), self._best(self.gap, GAP)
@@ -194,7 +196,9 @@ class Line:
     def sides(self) -> tuple[Estimate, Estimate]:
         """The misses of the left and the right slope. Call `measure` first, to learn the noise."""
         left, right = (
-            self._best(lambda rung, side=side: self.one_sided(rung, side), ONE_SIDED)
+            Estimate(math.nan, math.inf)
+            if self._is_vertical(side)
+            else self._best(lambda rung, side=side: self.one_sided(rung, side), ONE_SIDED)
             for side in (-1, 1)
         )
         return left, right
@@ -228,8 +232,8 @@ class Line:
             best = min(best, here, key=lambda estimate: estimate.error)
         return best
 
-    def _finest(self, side: int) -> Vector:
-        return np.array([self.residual(side * self.step(BOTTOM - n)) for n in range(5)])
+    def _finest(self, side: int, count: int = 5) -> Vector:
+        return np.array([self.residual(side * self.step(BOTTOM - n)) for n in range(count)])
 
     def _fine_noise(self) -> float:
         """Over the shortest steps any function is straight, so what is left is noise."""
@@ -242,6 +246,12 @@ class Line:
             abs(r[0]) > max(100 * largest(r - r[0]), 1e-5 * self.claim.size, 100 * self.noise)
             for r in map(self._finest, (-1, 1))
         )
+
+    def _is_vertical(self, side: int) -> bool:
+        """Whether the slope grows steadily as the step shrinks, as that of sqrt does at 0."""
+        r = self._finest(side, 9)
+        growth = r[1:] / r[:-1]
+        return bool(((growth > 1.05) & (growth < 0.9 * RATIO)).all())
 
     def _coarse_noise(self) -> float:
         """The noise of a function that rounds inside, to float32 say, and so moves in stairs.
@@ -280,10 +290,8 @@ class Line:
     def _cancellation_in_claim(self, miss: Estimate) -> float:
         """A gradient near 0 may be what is left of larger terms, and carry their rounding."""
         claim, direction = self.claim, self.direction
-        terms, near_zero = largest(claim.upstream), 2 * miss.error + abs(miss.value) / 100
-        if abs(self.claimed + miss.value) > near_zero:
-            if abs(self.claimed) > near_zero:
-                return 0.0
+        terms = largest(claim.upstream)
+        if abs(self.claimed + miss.value) > 2 * miss.error + abs(miss.value) / 100:  # not flat
             points = (claim.point + direction, claim.point - direction, claim.point * 0)
             far = np.array([claim.gradient_at(point) for point in points])
             terms = min(largest(np.nan_to_num(far)), terms)

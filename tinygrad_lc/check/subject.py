@@ -62,7 +62,12 @@ class Subject:
         return [a[()] if isinstance(v.value, np.generic) else a for a, v in pairs]
 
     def value(self, point: Vector) -> Vector:
-        outputs = self.outputs(self.arrays(point))
+        try:
+            outputs = self.outputs(self.arrays(point))
+        except Exception as error:
+            if rounding_of([variable.value for variable in self.variables]) > EPSILON:
+                error.add_note("To check a gradient, the function is given its floats in float64.")
+            raise
         self.value_rounding = max(self.value_rounding, rounding_of(outputs))
         return joined(outputs)
 

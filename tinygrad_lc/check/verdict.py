@@ -10,9 +10,18 @@ import numpy as np
 from tinygrad_lc.check.kinks import Objection, find_objection
 from tinygrad_lc.check.probes import Probed, natural_sizes, probe
 from tinygrad_lc.check.report import Status
-from tinygrad_lc.check.subject import NoGradient, Subject, Vector, describe, largest, random_signs
+from tinygrad_lc.check.subject import (
+    EPSILON,
+    NoGradient,
+    Subject,
+    Vector,
+    describe,
+    largest,
+    random_signs,
+)
 
 PAIRS = 4
+FLAT = 1e-12  # a slope known to be below this counts as none
 DISTANCES = (1e-4, 1e-2, 0.3, 1e-7)  # relative; the last is for a domain with little room
 
 
@@ -50,7 +59,7 @@ def judge(subject: Subject, rng: np.random.Generator, is_derivative: bool = Fals
     if _is_random(subject, value, tries=1):
         return _inconclusive(RANDOM)
     try:
-        verdict = _judge_point(subject, value, rng, is_derivative)
+        verdict = _unsteady_gradient(subject) or _judge_point(subject, value, rng, is_derivative)
     except NoGradient as error:
         shift = DISTANCES[0] * natural_sizes(subject, subject.start)
         if not list(_neighbours(subject, shift)) and subject.refusal:  # such as labels in floats
@@ -73,6 +82,22 @@ def _is_random(subject: Subject, value: Vector, tries: int) -> bool:
     return any(v.shape != value.shape or not largest(v - value) <= allowed for v in again)
 
 
+def _unsteady_gradient(subject: Subject) -> Verdict | None:
+    """A hand-written gradient that adds into a global array is right the first time only."""
+    if subject.takes_upstream:  # then the probes call it twice anyway
+        return None
+    upstream = np.ones(subject.value(subject.start).size)
+    first, second = (subject.pullback(subject.start)(upstream) for _ in range(2))
+    change = largest(first - second)
+    if not change > 1e3 * subject.gradient_rounding * largest(first):
+        return None
+    reason = (
+        "The gradient differs between two calls with the same input, though the value does not. "
+        "Does it add to what an earlier call left, or draw random numbers?"
+    )
+    return Verdict("failed", reason, change / max(largest(first), largest(second)))
+
+
 def _judge_point(
     subject: Subject, value: Vector, rng: np.random.Generator, is_derivative: bool
 ) -> Verdict:
@@ -88,14 +113,16 @@ def _judge_point(
         return Verdict("inconclusive", reason + "either. Check further inside its domain.",
                        is_irregular=True)  # fmt: skip
 
-    around = _probe_around(subject, rng, is_smooth=kind == "agrees")
+    around = _probe_inwards(subject, rng) if here.untested and here.hidden < FLAT else None
+    around = around or _probe_around(subject, rng, is_smooth=kind == "agrees")
     if around and around.slope.kind == "wrong":
-        return _failed(
-            around, f"{_WHY_MOVED[kind]}, so it was checked close by, where it is wrong."
-        )
+        where = "at another point" if kind == "agrees" else "close by"
+        return _failed(around, f"{_WHY_MOVED[kind]}, so it was checked {where}, where it is wrong.")
     if kind == "agrees":
-        if around or here.passed:
-            return Verdict("passed", error=(around or here).error, probed=here)
+        is_nothing = max(largest(value), largest(claim.gradient)) <= 16 * EPSILON  # but rounding
+        if around or here.passed or (is_nothing and largest(value) <= 10 * here.line.noise):
+            reason = f"{_WHY_MOVED[kind]}, so it was also checked elsewhere." if around else ""
+            return Verdict("passed", reason, (around or here).error, here)
         return _inconclusive(_drowned(here))
 
     verdict = Verdict("inconclusive", probed=here, is_irregular=True)
@@ -148,6 +175,17 @@ def _probe_around(subject: Subject, rng: np.random.Generator, is_smooth: bool) -
     return None
 
 
+def _probe_inwards(subject: Subject, rng: np.random.Generator) -> Probed | None:
+    """A function that is saturated here, as tanh is at 30, can be measured nearer to 0."""
+    for factor in (0.3, 0.03, 1 / (1 + largest(subject.start))):
+        point = subject.start * factor
+        if (value := subject.value_if_defined(point)) is not None:
+            probed = probe(subject, point, value, rng)
+            if probed.passed or probed.slope.kind == "wrong":
+                return probed
+    return None
+
+
 def _neighbours(subject: Subject, shift: Vector) -> Iterator[tuple[Vector, Vector]]:
     """Two opposite points. At the edge of the domain, whichever points are inside it."""
     start, size = subject.start, np.abs(shift)
@@ -197,6 +235,8 @@ def _explained(objection: Objection) -> str:
     unit = largest(line.direction)
     left, right, claimed = (s / unit for s in (objection.left, objection.right, line.claimed))
     along = f"Along {labels}" + " together" * (len(moving) > 1)
+    if not (line.claim.upstream == 1).all():
+        along += ", for a weighted sum of the results,"
     if not objection.is_certain:
         return (
             f"{along} the gradient is {claimed:.6g}, which no slope confirms: on one side or "
@@ -204,10 +244,9 @@ def _explained(objection: Objection) -> str:
         )
     if objection.is_smooth:
         return (
-            f"The input is on a kink, and the gradient there is no subgradient. {along} both "
-            f"one-sided slopes are {right:.6g}, but the gradient gives {claimed:.6g}. Do tied "
-            "entries each get the whole gradient, or none of it?"
-        )
+            f"The gradient is right close by, but is no subgradient at this very point. {along} "
+            f"both one-sided slopes are {right:.6g}, but the gradient gives {claimed:.6g}."
+        ) + " Does each tied entry get the whole gradient, or none of it?" * (len(moving) > 1)
     return (
         f"The input is on a kink, and the gradient there is no subgradient. {along} the slope is "
         f"{left:.6g} on the left and {right:.6g} on the right, and {claimed:.6g} is not between."
