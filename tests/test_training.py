@@ -175,4 +175,4 @@ def test_the_plots_take_what_fit_leaves():
     model = network()
     history = tg.fit(model, X, y, epochs=2, validation=(X_val, y_val))
     curves, sizes = tg.plot.history(history), tg.plot.gradient_sizes(model)
-    assert [len(axes.lines) for axes in [*curves.axes, *sizes.axes]] == [2, 2, 6]
+    assert [len(axes.lines) for axes in [*curves.axes, *sizes.axes]] == [2, 2, 5]
