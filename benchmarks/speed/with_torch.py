@@ -66,4 +66,6 @@ def fused(work):
 
 
 def compiled(work):
+    if work.kind == "chain":
+        return None  # torch.compile spends minutes on it
     return stepper(work, torch.compile(LOSSES[work.kind]))

@@ -37,7 +37,7 @@ def _(g: Array, out: Array, a: Array, b: Array) -> Array:
 @matmul.backward("b")
 def _(g: Array, out: Array, a: Array, b: Array) -> Array:
     if a.ndim == b.ndim == 2:
-        return np.dot(g.T, a).T if is_narrow(b) else np.dot(a.T, g)  # equal, but for speed
+        return np.dot(a.T, g)
     return _right_gradient_of_any_rank(g, a, b)
 
 
@@ -64,16 +64,6 @@ def _right_gradient_of_any_rank(g: Array, a: Array, b: Array) -> Array:
 def all_rows(stack: Array) -> Array:
     """The rows of a stack of matrices, as one matrix."""
     return stack.reshape(math.prod(stack.shape[:-1]), stack.shape[-1])
-
-
-def is_narrow(matrix: Array) -> bool:
-    """Whether a product of this shape is quicker to compute as its transpose.
-
-    BLAS repacks both factors before it multiplies. With few columns in the result that is much
-    of the work, and a large factor is repacked faster on the right than transposed on the left.
-    """
-    rows, columns = matrix.shape
-    return rows > 128 and rows > 8 * columns
 
 
 @implements(np.dot)
