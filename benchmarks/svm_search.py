@@ -77,22 +77,26 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path", nargs="?", help="CIFAR-10's folder or .tar.gz (default: download)")
     parser.add_argument("--iters", type=int, default=1500)
+    parser.add_argument("--rounds", type=int, default=3, help="each contestant keeps its best")
     options = parser.parse_args()
 
     # First, since a child's peak starts from the size of its parent.
     gigabytes = example_gigabytes(options.path, options.iters)
 
     images = tg.datasets.cifar10(options.path)
-    data = tg.datasets.prepare(*images)
-    ours = seconds_of("grid_search, float32", search_on_the_engine, data, options.iters)
-    data = tg.datasets.prepare(*images, dtype=np.float64)
-    ours_in_float64 = seconds_of("grid_search, float64", search_on_the_engine, data, options.iters)
-    loop = seconds_of("NumPy loop, float64", search_in_numpy, data, options.iters)
+    singles, doubles = (tg.datasets.prepare(*images, dtype=d) for d in (np.float32, np.float64))
+    contestants = [
+        ("grid_search, float32", search_on_the_engine, singles),
+        ("grid_search, float64", search_on_the_engine, doubles),
+        ("NumPy loop, float64", search_in_numpy, doubles),
+    ]
+    rounds = [[seconds_of(*c, options.iters) for c in contestants] for _ in range(options.rounds)]
+    ours, ours_in_float64, loop = np.min(rounds, axis=0)
 
     print(f"Speed-up: {loop / ours:.1f}× (target: at least {LEAST_SPEEDUP}×)")
     print(f"Speed-up on float64 data: {loop / ours_in_float64:.1f}×")
     print(f"The example's peak memory: {gigabytes:.2f} GB (target: under {MOST_GIGABYTES} GB)")
-    sys.exit(loop / ours < LEAST_SPEEDUP or gigabytes >= MOST_GIGABYTES)
+    sys.exit(bool(loop / ours < LEAST_SPEEDUP or gigabytes >= MOST_GIGABYTES))
 
 
 if __name__ == "__main__":
