@@ -112,7 +112,7 @@ def main():
     parser.add_argument("--python", help="an interpreter that already has the peers")
     parser.add_argument("--workloads", nargs="+", choices=TITLES, default=list(TITLES))
     parser.add_argument("--contestants", nargs="+", choices=CONTESTANTS, default=list(CONTESTANTS))
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=15)
     options = parser.parse_args()
     python = options.python or install_peers()
     names = list(dict.fromkeys([*options.contestants, "by hand"]))
@@ -125,10 +125,15 @@ def main():
     for title, cell in [
         ("Microseconds a step", figure("seconds", 1e6)),
         ("Milliseconds from the import to the first result", figure("first_result_seconds", 1e3)),
-        ("Milliseconds to import", figure("import_seconds", 1e3)),
         ("Peak memory of the process, MB", figure("megabytes", 1)),
     ]:
         print_table(title, names, cell, everything)
+    print("\nMilliseconds to import, at best\n")
+    for name in names:
+        times = [
+            results[name]["import_seconds"] for results in everything.values() if name in results
+        ]
+        print(f"- {name}: {min(times, default=np.nan) * 1e3:.0f}")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,8 @@ import sys
 import time
 from pathlib import Path
 
-ROUND_SECONDS = 0.1
+# Short bursts, since a long one seldom escapes a shared machine's interruptions.
+BURSTS, BURST_SECONDS = 8, 0.02
 
 
 def report(**facts):
@@ -19,6 +20,14 @@ def report(**facts):
 def peak_megabytes():
     """From Linux itself, since getrusage would count the parent's memory too."""
     return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+
+def seconds_a_step(step):
+    steps, started = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - started) < BURST_SECONDS:
+        step()
+        steps += 1
+    return elapsed / steps
 
 
 def main(module, function, workload):
@@ -44,11 +53,8 @@ def main(module, function, workload):
 
     for _ in sys.stdin:
         step()  # wake its threads and warm its caches
-        steps, started = 0, time.perf_counter()
-        while (elapsed := time.perf_counter() - started) < ROUND_SECONDS:
-            step()
-            steps += 1
-        report(seconds=elapsed / steps, megabytes=peak_megabytes())
+        seconds = min(seconds_a_step(step) for _ in range(BURSTS))
+        report(seconds=seconds, megabytes=peak_megabytes())
 
 
 if __name__ == "__main__":
