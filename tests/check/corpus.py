@@ -82,6 +82,8 @@ RIGHT = {
     "offset 1e10": summed(np.sin, np.cos, X, offset=1e10),
     "offset and kink": summed(np.abs, np.sign, ON_ZERO, offset=1e8),
     "offset that cancels": summed(lambda x: (np.sin(x) + 1e8) - 1e8, np.cos, X),
+    "mostly a hair from 0": summed(np.abs, np.sign, np.array([1.0, -1e-17, 5e-11, 3e-15, 0])),
+    "partly a hair from 0": summed(np.abs, np.sign, np.array([1, 2, 0.5, 1e-9, -1e-12, -3e-7])),
     "tiny values": summed(np.exp, np.exp, X - 600),
     "tiny inputs": summed(np.exp, np.exp, X * 1e-12),
     "tiny cubes": summed(lambda x: x**3, lambda x: 3 * x**2, X * 1e-8),

@@ -71,12 +71,14 @@ def claims(
 def natural_sizes(subject: Subject, point: Vector) -> Vector:
     """How far each entry can be expected to move: its own size, or that of its neighbours."""
     sizes = np.abs(point)
+    if subject.step_size == "at least 1":
+        return np.maximum(sizes, 1)
     for part in subject.parts:
         own = sizes[part]
         some = own[:: own.size // 256 + 1]
         some = np.sort(some[some > 0])
         typical = some[len(some) // 2] if some.size else 1
-        np.maximum(own, typical, out=own, where=own == 0 if subject.is_cramped else True)
+        np.maximum(own, typical, out=own, where=own == 0 if subject.step_size == "own" else True)
     return sizes
 
 
@@ -128,7 +130,7 @@ def _probe_claim(claim: Claim, rng: np.random.Generator) -> Probed:
         line = Line(claim, direction)
         slope = line.measure(goal)
         if slope.kind not in ("agrees", "wrong") and _is_cramped(claim, natural, slope):
-            subject.is_cramped = True
+            subject.step_size = "own"
             return _probe_claim(claim, rng)
         if slope.kind in ("wrong", "kink") or (slope.kind != "agrees" and not results):
             return Probed(line, slope)
@@ -160,7 +162,7 @@ def _is_cramped(claim: Claim, natural: Vector, slope: Slope) -> bool:
     is_tiny = (sizes > 0) & (sizes < 1e-6 * natural)
     if slope.kind == "kink":  # then only if steps of their own size would show
         is_tiny &= sizes * np.abs(claim.gradient) > 1e6 * claim.noise
-    return bool(is_tiny.any())
+    return claim.subject.step_size == "typical" and bool(is_tiny.any())
 
 
 def _is_zero(claim: Claim, part: slice, natural: Vector, rng: np.random.Generator) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -45,7 +45,8 @@ class Subject:
         ends = [0, *itertools.accumulate(variable.value.size for variable in variables)]
         self.parts = [slice(*pair) for pair in itertools.pairwise(ends)]
         self.value_rounding = self.gradient_rounding = EPSILON  # until a coarser dtype is seen
-        self.is_cramped = False  # whether tiny entries have no room to move as far as the others
+        # How far an entry is moved: as its variable's typical entry is, unless that proves wrong.
+        self.step_size: Literal["typical", "own", "at least 1"] = "typical"
         self.refusal: Exception | None = None  # the last error at a point that we chose
 
     def outputs(self, arrays: list[Any]) -> list[Any]:

@@ -115,6 +115,9 @@ def _judge_point(
 
     around = _probe_inwards(subject, rng) if here.untested and here.hidden < FLAT else None
     around = around or _probe_around(subject, rng, is_smooth=kind == "agrees")
+    if not around and kind == "kink":  # steps as tiny as the entries may never leave it
+        subject.step_size = "at least 1"
+        around = _probe_around(subject, rng, is_smooth=False)
     if around and around.slope.kind == "wrong":
         where = "at another point" if kind == "agrees" else "close by"
         return _failed(around, f"{_WHY_MOVED[kind]}, so it was checked {where}, where it is wrong.")
