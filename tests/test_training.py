@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_equal
 
 import tinygrad_lc as tg
@@ -176,3 +177,13 @@ def test_the_plots_take_what_fit_leaves():
     history = tg.fit(model, X, y, epochs=2, validation=(X_val, y_val))
     curves, sizes = tg.plot.history(history), tg.plot.gradient_sizes(model)
     assert [len(axes.lines) for axes in [*curves.axes, *sizes.axes]] == [2, 2, 5]
+
+
+def test_a_regression_without_its_loss_is_told_which_to_pass():
+    with pytest.raises(ValueError, match="mean_squared_error"):
+        tg.fit(nn.Linear(2, 1), X, 100 * X[:, 0])
+
+
+def test_sparse_data_is_told_how_to_become_dense():
+    with pytest.raises(TypeError, match="toarray"):
+        tg.fit(network(), scipy.sparse.csr_array(X), y)

@@ -1,6 +1,6 @@
 """The usual training loop, for when you do not need to write your own."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -26,7 +26,7 @@ def minibatches(
     *arrays: Any, batch_size: int, shuffle: bool = True, drop_last: bool = False
 ) -> Iterator[Any]:
     """One pass over the rows, as a tuple of matching batches. One array comes without the tuple."""
-    arrays = _same_length([a if isinstance(a, Tensor) else np.asarray(a) for a in arrays])
+    arrays = _same_length(arrays)
     batches = _row_batches(len(arrays[0]), batch_size, shuffle)
     if drop_last and len(batches[-1]) < batch_size:
         batches.pop()
@@ -182,7 +182,7 @@ def _checked_data(
     model: Module, loss: Measure, X: Any, y: Any, suffix: str
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """X and y as arrays, and whether y holds classes. Faults show now, with their true rows."""
-    X, y = _same_length([a.numpy() if isinstance(a, Tensor) else np.asarray(a) for a in (X, y)])
+    X, y = _same_length([a.numpy() if isinstance(a, Tensor) else a for a in (X, y)])
     if X.dtype.kind not in "fiub":
         raise TypeError(
             f"X{suffix} must hold numbers, not {X.dtype}. Convert it with .astype(np.float32), "
@@ -205,17 +205,20 @@ def _checked_data(
     classifies = one_label_a_row and (
         takes_labels or (y.dtype.kind in "iu" and scores.shape[1] > 1)
     )
-    if classifies and takes_labels:
-        check_labels(y, len(y), scores.shape[1])
     if classifies and scores.shape[1] == 1:
         raise ValueError(
             "The model gives one score, so this loss would always be 0. Give it a score for each "
             "class, or pass another loss=, such as tg.losses.mean_squared_error."
         )
+    if classifies and takes_labels:
+        check_labels(y, len(y), scores.shape[1])
     return X, y, classifies
 
 
-def _same_length(arrays: list[Any]) -> Any:
+def _same_length(data: Sequence[Any]) -> Any:
+    if any(hasattr(item, "toarray") for item in data):
+        raise TypeError("A sparse matrix cannot be used here. Pass .toarray() of it.")
+    arrays = [item if isinstance(item, Tensor) else np.asarray(item) for item in data]
     shapes = [array.shape for array in arrays]
     if len({shape[:1] for shape in shapes}) != 1 or shapes[0][:1] in ((), (0,)):
         raise ValueError(
