@@ -1,3 +1,5 @@
+import array
+import collections
 import copy
 import math
 import pickle
@@ -6,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.linalg
+import scipy.sparse
 from numpy.testing import assert_array_equal
 
 import tinygrad_lc as tg
@@ -123,10 +126,52 @@ def test_copying_inside_a_function_keeps_the_gradient(clone):
     assert tg.grad(lambda t: clone(t) * clone(t * 2))(3.0) == 12
 
 
+def test_a_computed_tensor_is_pickled_only_when_there_is_no_gradient_to_lose(x):
+    total = np.sum(x)
+    with pytest.raises(tg.LostGradientError, match="another process"):
+        pickle.dumps(total)
+    with pytest.raises(tg.LostGradientError, match="another process"):
+        tg.grad(lambda t: pickle.loads(pickle.dumps(t)) + t)(1.0)
+    total.backward()
+    assert pickle.loads(pickle.dumps(total)) == 10
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_a_matrix_is_not_multiplied_entry_by_entry(x):
+    matrix = np.matrix(np.eye(2))
+    for left, right in [(matrix, x), (x, matrix)]:
+        with pytest.raises(TypeError, match=r"np\.asarray"):
+            left * right
+    with pytest.raises(TypeError, match=r"np\.asarray"):
+        tg.grad(lambda m: np.sum(m * m))(matrix)
+
+
+@pytest.mark.parametrize("kind", [collections.deque, lambda items: array.array("q", items)])
+def test_any_sequence_may_change_after_it_is_used(x, kind):
+    window = kind([1, 0])
+    total = np.sum(x * window) + np.sum(x[window, [1, 0]])
+    window[0] = 0
+    total.backward()
+    assert_array_equal(x.grad, [[2, 0], [1, 1]])
+
+
+@pytest.mark.parametrize("combine", [np.multiply, np.add, np.matmul, np.maximum])
+def test_an_object_with_operators_of_its_own_is_refused(x, combine):
+    class Doubler:
+        def __rmul__(self, other):
+            return 2 * other.T
+
+    with pytest.raises(TypeError, match=r"not a csr_matrix\. Use \.toarray"):
+        combine(x, scipy.sparse.csr_matrix([[0.0, 1], [0, 0]]))
+    with pytest.raises(TypeError, match="not a Doubler"):
+        combine(x, Doubler())
+
+
 def test_python_idioms(x):
     (a, b), (c, d) = x
     (sum([a, b]) + max(c, d) + np.sum(x[0] * [c, 10])).backward()
     assert_array_equal(x.grad, [[4, 11], [1, 1]])
+    assert x != "auto" and x not in ["auto", "scale"]
     assert len(x) == 2 and 3 in x and x in {x}
     assert type(x > 2) is np.ndarray
 

@@ -193,3 +193,8 @@ def test_a_tall_jacobian_runs_a_users_rule_on_arrays_only():
     spread = tg.op(lambda x: np.full(30, x))
     spread.backward("x")(lambda g, out, x: np.sum(g).item())
     assert tg.jacobian(spread)(2.0).tolist() == [1] * 30
+
+
+def test_a_list_that_was_meant_as_an_array_is_pointed_out():
+    with pytest.raises(tg.LostGradientError, match="separate numbers"):
+        tg.grad(lambda x: np.sum(np.sin(x)))([1.0, 2.0])

@@ -17,6 +17,12 @@ def _operator(ufunc: np.ufunc) -> Method:
     return lambda self, other: IMPLEMENTATIONS[ufunc].apply((self, other), {})
 
 
+def _equality(ufunc: np.ufunc) -> Method:
+    """Code often asks `t == "auto"`, which the ufunc would refuse."""
+    compare = _operator(ufunc)
+    return lambda self, other: NotImplemented if isinstance(other, str) else compare(self, other)
+
+
 def _operators(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
     """For `t + x`, `x + t` and `t += x`."""
 
@@ -60,7 +66,7 @@ class ArrayMethods:
     __divmod__, __rdivmod__ = _operators(np.divmod)[:2]
     __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
-    __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)
+    __eq__, __ne__ = _equality(np.equal), _equality(np.not_equal)
     __neg__, __pos__ = _method(np.negative), _method(np.positive)
     __abs__, __invert__ = _method(np.absolute), _method(np.invert)
 

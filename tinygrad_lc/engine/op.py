@@ -15,7 +15,7 @@ from tinygrad_lc.engine.graph import FLOAT_SCALARS, Array, Node, find_call_site,
 from tinygrad_lc.engine.guard import guard
 from tinygrad_lc.engine.operands import IMMUTABLE, freeze_settings, operand, snapshot
 from tinygrad_lc.engine.tensor import Tensor, real_array, wrap
-from tinygrad_lc.engine.tracing import active_trace, note_definition
+from tinygrad_lc.engine.tracing import StandIn, active_trace, note_definition
 from tinygrad_lc.engine.trees import same_kind
 from tinygrad_lc.engine.views import View
 from tinygrad_lc.engine.walk import Sparse
@@ -23,6 +23,7 @@ from tinygrad_lc.engine.walk import Sparse
 Rule = Callable[..., Any]
 
 _READY = IMMUTABLE | {np.ndarray}  # arguments that need no conversion
+_UNDERSTOOD = (np.ndarray, int, float, StandIn)
 _ARRAYS = FLOAT_SCALARS | {np.ndarray}  # and results that need none
 
 
@@ -81,6 +82,8 @@ class Op:
                 value, parent = arg, None
                 if kind not in IMMUTABLE:
                     any_raw_array = True
+                    if self.is_built_in and not isinstance(value, _UNDERSTOOD):
+                        value = real_array(value)  # its own * or @ may not be what rules assume
             values.append(value)
             parents.append(parent)
 

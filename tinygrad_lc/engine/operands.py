@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,8 @@ def operand(data: Any) -> Any:
         return np.stack([operand(item) for item in data]) if holds_tensor(data) else np.array(data)
     if isinstance(data, range | complex) or hasattr(data, "__array__"):
         return real_array(data)
+    if isinstance(data, Sequence) and not isinstance(data, str | bytes):  # such as a deque
+        return operand(list(data))
     return data
 
 

@@ -42,6 +42,10 @@ class Run:
             arguments = map_leaves(self._enter, self.primals)
             with recording(True):
                 out = f(*arguments)
+        except LostGradientError as error:
+            if any(type(p) is list and p and np.isscalar(p[0]) for p in self.primals):
+                error.add_note("A list argument counts as separate numbers. Pass np.array of it.")
+            raise
         except ValueError as error:
             if isinstance(error.__cause__, LostGradientError):  # NumPy wraps it for `a[i] = t`
                 raise error.__cause__.with_traceback(error.__traceback__) from None

@@ -341,6 +341,11 @@ class Tensor(ArrayMethods):
         return rebuild(*state)
 
     def __reduce__(self) -> tuple[Callable[..., Tensor], tuple[Any, ...]]:
+        if self._is_tracked and not self.is_leaf:
+            raise LostGradientError(
+                "Pickling a computed tensor, or sending it to another process, would drop its "
+                "gradient. Use threads, or for the value alone .detach() or .numpy()."
+            )
         is_parameter = self.is_leaf and self.requires_grad
         return _rebuild, (type(self), self._value, is_parameter, self._name, self._grad)
 
@@ -363,10 +368,15 @@ def wrap(value: Array, node: Node | None = None) -> Tensor:
 def real_array(data: Any) -> np.ndarray:
     if type(data).__name__ == "MaskedArray":
         raise TypeError("A masked array would lose its mask. Use .filled(), and np.where to mask.")
+    if isinstance(data, np.matrix):
+        raise TypeError("For an np.matrix, * means @. Convert it with np.asarray, and write @.")
     array = as_array(data)
     if array.dtype.kind not in "fiub":
         found = "complex numbers" if array.dtype.kind == "c" else f"dtype {array.dtype}"
-        raise TypeError(f"Tensors hold real numbers, not {found}. Convert the data to floats.")
+        if array.dtype == object and not array.ndim and array is not data:
+            found = f"a {type(data).__name__}"
+        fix = "Use .toarray()." if hasattr(data, "toarray") else "Convert the data to floats."
+        raise TypeError(f"Tensors hold real numbers, not {found}. {fix}")
     return array
 
 
