@@ -1,3 +1,5 @@
+from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -178,3 +180,31 @@ def test_a_series_changed_after_the_forward_pass_changes_no_gradient():
     weights[0] = 9.0
     total.backward()
     assert x.grad.tolist() == [2, 3]
+
+
+class Named(NamedTuple):
+    factor: np.ndarray
+
+
+@dataclass(frozen=True)
+class Config:
+    factor: np.ndarray
+
+
+@pytest.mark.parametrize("holder", [Named, Config, SimpleNamespace])
+def test_arrays_inside_arguments_and_settings_may_change_after_the_call(holder):
+    @tg.op
+    def scale(x, extras, *, config):
+        return x * extras["factor"] * config.factor
+
+    @scale.backward("x")
+    def _(g, out, x, extras, *, config):
+        return g * extras["factor"] * config.factor
+
+    x, factor = tg.tensor([1.0, 1.0], requires_grad=True), np.array([2.0, 3.0])
+    total = np.sum(scale(x, {"factor": factor}, config=holder(factor=factor)))
+    factor[:] = 0
+    total.backward()
+    assert_array_equal(x.grad, [4, 9])
+    with pytest.raises(TypeError, match="no gradient"):
+        scale(x, {"factor": x}, config=holder(factor=factor))

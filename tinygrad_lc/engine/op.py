@@ -13,10 +13,16 @@ import numpy as np
 from tinygrad_lc.engine import dispatch
 from tinygrad_lc.engine.graph import FLOAT_SCALARS, Array, Node, find_call_site, is_recording
 from tinygrad_lc.engine.guard import guard
-from tinygrad_lc.engine.operands import IMMUTABLE, freeze_settings, operand, snapshot
+from tinygrad_lc.engine.operands import (
+    IMMUTABLE,
+    freeze_settings,
+    frozen_setting,
+    operand,
+    same_kind,
+    snapshot,
+)
 from tinygrad_lc.engine.tensor import Tensor, real_array, wrap
 from tinygrad_lc.engine.tracing import StandIn, active_trace, note_definition
-from tinygrad_lc.engine.trees import same_kind
 from tinygrad_lc.engine.views import View
 from tinygrad_lc.engine.walk import Sparse
 
@@ -68,7 +74,8 @@ class Op:
         if settings:
             freeze_settings(settings, self.name)
 
-        values, parents = [], []
+        values: list[Any] = []
+        parents: list[Node | None] = []
         any_tensor = any_raw_array = tracked = False
         for arg in args:
             kind = type(arg)
@@ -82,8 +89,8 @@ class Op:
                 value, parent = arg, None
                 if kind not in IMMUTABLE:
                     any_raw_array = True
-                    if self.is_built_in and not isinstance(value, _UNDERSTOOD):
-                        value = real_array(value)  # its own * or @ may not be what rules assume
+                    if not isinstance(value, _UNDERSTOOD):
+                        value = self._foreign(value, len(values))
             values.append(value)
             parents.append(parent)
 
@@ -113,6 +120,12 @@ class Op:
             elif not tracked:
                 result._value = out.copy()
         return result
+
+    def _foreign(self, value: Any, position: int) -> Any:
+        """An argument that is no array or number, such as a dict or a sparse matrix."""
+        if self.is_built_in:
+            return real_array(value)  # its own * or @ may not be what our rules assume
+        return frozen_setting(value, self.argument(position), self.name)
 
     def _bind(self, args: Any, settings: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         """Sort out a call that names an array, leaves one out, or gives a setting by position."""

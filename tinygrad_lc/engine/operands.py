@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import copy
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, MutableSequence, Sequence
+from dataclasses import is_dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -45,6 +47,11 @@ def holds_tensor(data: Any) -> bool:
     return isinstance(data, _TENSOR_LIKE)
 
 
+def same_kind(sequence: Any, items: Iterable[Any]) -> Any:
+    """A list or tuple like the given one, so that named results keep their names."""
+    return getattr(sequence, "_make", type(sequence))(items)
+
+
 def snapshot(array: np.ndarray) -> np.ndarray:
     """A copy that its owner cannot change. Uses of an unchanged array share one copy."""
     if array.nbytes <= SMALL_BYTES or isinstance(array, StandIn):
@@ -72,12 +79,10 @@ def frozen_setting(value: Any, name: str, op_name: str) -> Any:
     kind = type(value)
     if kind in IMMUTABLE:
         return value
-    if kind is tuple or kind is list:
-        if IMMUTABLE.issuperset(map(type, value)):
-            return kind(value)
-        return kind(frozen_setting(item, name, op_name) for item in value)
-    if kind is dict:
-        return {key: frozen_setting(item, name, op_name) for key, item in value.items()}
+    if (kind is tuple or kind is list) and IMMUTABLE.issuperset(map(type, value)):
+        return kind(value)
+    if isinstance(value, tuple | list):
+        return same_kind(value, [frozen_setting(item, name, op_name) for item in value])
     if isinstance(value, Tensor):
         if value._is_tracked:
             raise TypeError(
@@ -87,4 +92,13 @@ def frozen_setting(value: Any, name: str, op_name: str) -> Any:
         return value.numpy()
     if isinstance(value, np.ndarray):
         return snapshot(value)
-    return copy.deepcopy(value) if hasattr(value, "to_numpy") else value  # from pandas
+    if isinstance(value, dict):
+        twin = copy.copy(value)
+        twin.update({key: frozen_setting(item, name, op_name) for key, item in value.items()})
+        return twin
+    if (kind is SimpleNamespace or is_dataclass(kind)) and hasattr(value, "__dict__"):
+        twin = copy.copy(value)
+        vars(twin).update(frozen_setting(vars(value), name, op_name))
+        return twin
+    is_table = hasattr(value, "to_numpy") or hasattr(value, "toarray")  # from pandas or SciPy
+    return copy.deepcopy(value) if is_table or isinstance(value, MutableSequence | set) else value

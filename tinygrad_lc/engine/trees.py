@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.operands import operand
+from tinygrad_lc.engine.operands import operand, same_kind
 from tinygrad_lc.engine.tracing import as_array
 
 MAX_DEPTH = 100
@@ -30,11 +30,6 @@ def map_leaves(function: Callable[..., Any], tree: Any, *others: Any, _depth: in
     if isinstance(tree, dict):
         return items
     return same_kind(tree, items.values())
-
-
-def same_kind(sequence: Any, items: Iterable[Any]) -> Any:
-    """A list or tuple like the given one, so that named results keep their names."""
-    return getattr(sequence, "_make", type(sequence))(items)
 
 
 def _outline(tree: Any) -> Any:
