@@ -139,3 +139,8 @@ def test_what_cannot_be_explained_is_refused_with_the_fix():
     loss.backward()
     with pytest.raises(RuntimeError, match="explain before backward"):
         tg.explain(loss)
+
+
+def test_the_hinge_names_what_its_second_subtraction_takes():
+    trace = tg.explain(tg.losses.hinge_loss, np.eye(2), [0, 1])
+    assert trace[3].statement == "score_difference = gap - minus_margin"

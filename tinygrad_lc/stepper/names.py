@@ -95,7 +95,7 @@ class Names:
             matches = (n for n, array in candidates if np.array_equal(array, value, equal_nan=True))
             self._constants[id(value)] = next(matches, None)
         assert node.op
-        role = node.op.argument(position)
+        role = "minus_margin" if _takes_off_margin(node) else node.op.argument(position)
         return self._constants[id(value)] or (role if len(role) > 1 else "constant")
 
     def _call(self, node: Node) -> str:
@@ -131,9 +131,19 @@ def _guesses(nodes: list[Node]) -> dict[Node, str]:
         name = assigned_at(node.call_site) if node.call_site and is_result else None
         if not name and node.stage and last_in_stage[node.stage] is node:
             name = re.sub(r"\W+", "_", node.stage.name).strip("_")
+        if following and _takes_off_margin(following):
+            name = "gap"
         if name or following is None:
             guesses[node] = name or "result"
     return guesses
+
+
+def _takes_off_margin(node: Node) -> bool:
+    """The second subtraction inside `hinge_loss`, whose arguments no user has named."""
+    first = node.parents[0] if node.parents else None
+    if not (first and node.stage and node.stage.name == "score difference"):
+        return False
+    return first.stage is node.stage and first.call_site == node.call_site
 
 
 def grouped(name: str) -> str:
