@@ -28,7 +28,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("path", nargs="?", type=Path, help="a UTF-8 text (default: a counting rhyme)")
 parser.add_argument("--steps", type=int, default=500)
 options = parser.parse_args()
-text = options.path.read_text("utf-8") if options.path else COUNTING
+text = options.path.read_text("utf-8-sig") if options.path else COUNTING
 if len(text) <= LENGTH:
     parser.error(f"the text needs more than {LENGTH} characters")
 alphabet, codes = np.unique(list(text), return_inverse=True)
