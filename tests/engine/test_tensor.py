@@ -126,13 +126,18 @@ def test_copying_inside_a_function_keeps_the_gradient(clone):
     assert tg.grad(lambda t: clone(t) * clone(t * 2))(3.0) == 12
 
 
-def test_a_computed_tensor_is_pickled_only_when_there_is_no_gradient_to_lose(x):
+def test_a_computed_tensor_survives_pickle_and_loses_no_gradient_silently(x):
     total = np.sum(x)
-    with pytest.raises(tg.LostGradientError, match="another process"):
-        pickle.dumps(total)
-    with pytest.raises(tg.LostGradientError, match="another process"):
+    total.name = "total"
+    twin = pickle.loads(pickle.dumps(total))
+    assert (float(twin), twin.name, twin.dtype) == (10, "total", total.dtype)
+    with pytest.raises(RuntimeError, match="pickle"):
+        (twin + total).backward()
+    with pytest.raises(RuntimeError, match="pickle"):
         tg.grad(lambda t: pickle.loads(pickle.dumps(t)) + t)(1.0)
-    total.backward()
+    assert x.grad is None
+    (twin.detach() * total).backward()
+    assert_array_equal(x.grad, np.full((2, 2), 10))
     assert pickle.loads(pickle.dumps(total)) == 10
 
 

@@ -342,10 +342,7 @@ class Tensor(ArrayMethods):
 
     def __reduce__(self) -> tuple[Callable[..., Tensor], tuple[Any, ...]]:
         if self._is_tracked and not self.is_leaf:
-            raise LostGradientError(
-                "Pickling a computed tensor, or sending it to another process, would drop its "
-                "gradient. Use threads, or for the value alone .detach() or .numpy()."
-            )
+            return _without_graph, (self._value, self._name, self._grad)
         is_parameter = self.is_leaf and self.requires_grad
         return _rebuild, (type(self), self._value, is_parameter, self._name, self._grad)
 
@@ -390,6 +387,15 @@ def _rebuild(cls: type[Tensor], value: Array, requires_grad: bool, name: Any, gr
     result = _allocate(cls)
     Tensor.__init__(result, value, requires_grad, name=name)
     result.grad = grad
+    return result
+
+
+@recording(True)
+def _without_graph(value: Array, name: Any, grad: Any) -> Tensor:
+    """An unpickled result. It counts as freed, since as a constant it would drop a gradient."""
+    result = Tensor(value, requires_grad=True).copy("K")
+    free([result._node])
+    result.name, result.grad = name, grad
     return result
 
 

@@ -259,5 +259,6 @@ def freed_error(node: Node) -> RuntimeError:
         "To go through it again, pass retain_graph=True to that call, or run the forward pass "
         "again; call tg.explain before backward(). If that line updates a parameter, as in "
         "`W = W - lr * W.grad`, write `W -= lr * W.grad` under `with tg.no_grad():`. If it "
-        "carries state from one step to the next, use .detach()."
+        "carries state from one step to the next, or came through pickle, which leaves the graph "
+        "behind, use .detach()."
     )
