@@ -144,3 +144,11 @@ def test_what_cannot_be_explained_is_refused_with_the_fix():
 def test_the_hinge_names_what_its_second_subtraction_takes():
     trace = tg.explain(tg.losses.hinge_loss, np.eye(2), [0, 1])
     assert trace[3].statement == "score_difference = gap - minus_margin"
+
+
+def test_a_users_own_score_difference_does_not_get_the_hinges_names():
+    def spread(x):
+        with tg.stage("score difference"):
+            return np.var(x)
+
+    assert "gap" not in str(tg.explain(spread, np.arange(3.0)))

@@ -12,6 +12,7 @@ import numpy as np
 
 from tinygrad_lc.engine.graph import Node
 from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.ops import subtract
 from tinygrad_lc.stepper.formulas import is_built_in
 from tinygrad_lc.stepper.variables import arrays_in, assigned_at
 
@@ -143,7 +144,8 @@ def _takes_off_margin(node: Node) -> bool:
     first = node.parents[0] if node.parents else None
     if not (first and node.stage and node.stage.name == "score difference"):
         return False
-    return first.stage is node.stage and first.call_site == node.call_site
+    is_one_call = first.stage is node.stage and first.call_site == node.call_site
+    return is_one_call and first.op is node.op is subtract
 
 
 def grouped(name: str) -> str:
