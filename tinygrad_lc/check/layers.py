@@ -51,7 +51,7 @@ class Layer(HandWritten):
         held = [
             path
             for path, item in before.items()
-            if (is_float(item) or type(item) is float) and between.get(path) is item
+            if _is_trainable(item) and between.get(path) is item
         ]
         # For each parameter, where its gradient is.
         self.parameters = (
@@ -168,6 +168,10 @@ def _contents(
         yield from _contents(child, (*path, key), (*above, id(item)))
 
 
+def _is_trainable(item: Any) -> bool:
+    return is_float(item) or type(item) is float
+
+
 def _paired(held: list[Path], before: dict[Path, Any], after: dict[Path, Any]) -> dict[Path, Path]:
     """Find each array's gradient by its name: `dw` for `w`, or `grads["w"]` for `params["w"]`."""
     lowered = {_dotted(path).lower(): path for path in after}
@@ -203,11 +207,7 @@ def _gradient_names(path: Path) -> Iterator[str]:
 def _named(
     named: Mapping[str, str], before: dict[Path, Any], after: dict[Path, Any]
 ) -> dict[Path, Path]:
-    arrays = {
-        _dotted(path): path
-        for path, item in before.items()
-        if is_float(item) or type(item) is float
-    }
+    arrays = {_dotted(path): path for path, item in before.items() if _is_trainable(item)}
     gradients = {_dotted(path): path for path in after}
     for name, gradient in named.items():
         if name not in arrays:

@@ -59,7 +59,8 @@ def judge(subject: Subject, rng: np.random.Generator, is_derivative: bool = Fals
     if _is_random(subject, value, tries=1):
         return _inconclusive(RANDOM)
     try:
-        verdict = _unsteady_gradient(subject) or _judge_point(subject, value, rng, is_derivative)
+        verdict = _unsteady_gradient(subject, value)
+        verdict = verdict or _judge_point(subject, value, rng, is_derivative)
     except NoGradient as error:
         shift = DISTANCES[0] * natural_sizes(subject, subject.start)
         if not list(_neighbours(subject, shift)) and subject.refusal:  # such as labels in floats
@@ -82,11 +83,11 @@ def _is_random(subject: Subject, value: Vector, tries: int) -> bool:
     return any(v.shape != value.shape or not largest(v - value) <= allowed for v in again)
 
 
-def _unsteady_gradient(subject: Subject) -> Verdict | None:
+def _unsteady_gradient(subject: Subject, value: Vector) -> Verdict | None:
     """A hand-written gradient that adds into a global array is right the first time only."""
     if subject.takes_upstream:  # then the probes call it twice anyway
         return None
-    upstream = np.ones(subject.value(subject.start).size)
+    upstream = np.ones(value.size)
     first, second = (subject.pullback(subject.start)(upstream) for _ in range(2))
     change = largest(first - second)
     if not change > 1e3 * subject.gradient_rounding * largest(first):
