@@ -26,7 +26,7 @@ def minibatches(
     *arrays: Any, batch_size: int, shuffle: bool = True, drop_last: bool = False
 ) -> Iterator[Any]:
     """One pass over the rows, as a tuple of matching batches. One array comes without the tuple."""
-    arrays = _same_length(arrays)
+    arrays = _arrays_of_one_length(arrays)
     batches = _row_batches(len(arrays[0]), batch_size, shuffle)
     if drop_last and len(batches[-1]) < batch_size:
         batches.pop()
@@ -182,7 +182,7 @@ def _checked_data(
     model: Module, loss: Measure, X: Any, y: Any, suffix: str
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """X and y as arrays, and whether y holds classes. Faults show now, with their true rows."""
-    X, y = _same_length([a.numpy() if isinstance(a, Tensor) else a for a in (X, y)])
+    X, y = _arrays_of_one_length([a.numpy() if isinstance(a, Tensor) else a for a in (X, y)])
     if X.dtype.kind not in "fiub":
         raise TypeError(
             f"X{suffix} must hold numbers, not {X.dtype}. Convert it with .astype(np.float32), "
@@ -215,7 +215,7 @@ def _checked_data(
     return X, y, classifies
 
 
-def _same_length(data: Sequence[Any]) -> Any:
+def _arrays_of_one_length(data: Sequence[Any]) -> Any:
     if any(hasattr(item, "toarray") for item in data):
         raise TypeError("A sparse matrix cannot be used here. Pass .toarray() of it.")
     arrays = [item if isinstance(item, Tensor) else np.asarray(item) for item in data]

@@ -29,8 +29,8 @@ from tinygrad_lc.engine.walk import Sparse
 Rule = Callable[..., Any]
 
 _READY = IMMUTABLE | {np.ndarray}  # arguments that need no conversion
-_UNDERSTOOD = (np.ndarray, int, float, StandIn)
 _ARRAYS = FLOAT_SCALARS | {np.ndarray}  # and results that need none
+_UNDERSTOOD = (np.ndarray, int, float, StandIn)  # whose operators mean what rules assume
 
 
 class Op:
