@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from tinygrad_lc import ops
+from tinygrad_lc.arrays.operands import operand
 from tinygrad_lc.engine.graph import Array, stage
-from tinygrad_lc.engine.operands import operand
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.ops.dtypes import as_array, floating
 from tinygrad_lc.ops.labels import check_scores

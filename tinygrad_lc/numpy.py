@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as _np
 
-from tinygrad_lc.engine.dispatch import IMPLEMENTATIONS, UnsupportedError
-from tinygrad_lc.engine.operands import holds_tensor, operand
+from tinygrad_lc.arrays.dispatch import IMPLEMENTATIONS, UnsupportedError
+from tinygrad_lc.arrays.operands import holds_tensor, operand
 from tinygrad_lc.engine.tensor import Tensor, wrap
 from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.indexing import stored_as

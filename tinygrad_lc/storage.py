@@ -18,7 +18,7 @@ import numpy as np
 
 from tinygrad_lc._checks import check_keys
 from tinygrad_lc.engine.tensor import Tensor
-from tinygrad_lc.engine.trees import MAX_DEPTH
+from tinygrad_lc.trees import MAX_DEPTH
 
 VERSION = 1
 MANIFEST = "tinygrad_lc"  # the entry that says how the others nest

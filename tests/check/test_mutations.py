@@ -12,9 +12,9 @@ import tinygrad_lc as tg
 import tinygrad_lc.nn
 from tests.ops.harness import is_float, map_floats, quietly
 from tests.ops.test_every_op import FAMILIES
+from tinygrad_lc.arrays.results import pick
 from tinygrad_lc.engine.graph import ancestors
-from tinygrad_lc.engine.op import pick
-from tinygrad_lc.engine.trees import leaves
+from tinygrad_lc.trees import leaves
 
 MISSING = "Op._missing_rule.<locals>.missing"
 

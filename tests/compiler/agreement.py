@@ -3,7 +3,7 @@
 import numpy as np
 
 import tinygrad_lc as tg
-from tinygrad_lc.engine.trees import leaves, map_leaves
+from tinygrad_lc.trees import leaves, map_leaves
 
 
 def assert_agree(got, expected):

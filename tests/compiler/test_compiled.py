@@ -15,7 +15,7 @@ import tinygrad_lc as tg
 from tests.compiler.agreement import assert_agree, check
 from tinygrad_lc.compiler import trace
 from tinygrad_lc.compiler.compiled import MAX_PROGRAMS
-from tinygrad_lc.engine.trees import leaves
+from tinygrad_lc.trees import leaves
 
 x = np.array([0.5, -1.5, 2.0])
 

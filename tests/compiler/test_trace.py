@@ -10,9 +10,9 @@ import tinygrad_lc.numpy as tnp
 from tests.compiler.agreement import assert_agree, check, pasted
 from tests.ops.harness import is_float, map_floats, quietly
 from tests.ops.test_every_op import CASES
+from tinygrad_lc.arrays.dispatch import IMPLEMENTATIONS
 from tinygrad_lc.compiler.purity import Purity
-from tinygrad_lc.engine.dispatch import IMPLEMENTATIONS
-from tinygrad_lc.engine.trees import leaves
+from tinygrad_lc.trees import leaves
 
 A, B = np.random.default_rng(0).normal(size=(2, 3, 3))
 y = np.array([2, 0, 1])

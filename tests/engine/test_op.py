@@ -9,7 +9,7 @@ import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_lc as tg
-from tinygrad_lc.engine.dispatch import IMPLEMENTATIONS
+from tinygrad_lc.arrays.dispatch import IMPLEMENTATIONS
 
 
 @tg.op(elementwise=True)

@@ -6,9 +6,9 @@ import scipy.optimize
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_lc as tg
-from tinygrad_lc.engine import jacobians
-from tinygrad_lc.engine.run import Run
-from tinygrad_lc.engine.trees import leaves
+from tinygrad_lc.transforms import jacobians
+from tinygrad_lc.transforms.run import Run
+from tinygrad_lc.trees import leaves
 
 X, V = np.array([0.5, -1.0, 2.0, 0.25]), np.array([1.0, 2.0, -1.0, 3.0])
 

@@ -7,7 +7,7 @@ from scipy import signal, special
 
 import tinygrad_lc as tg
 from tinygrad_lc import nn
-from tinygrad_lc.engine.trees import leaves
+from tinygrad_lc.trees import leaves
 
 ROWS, SEQUENCES, IMAGES = (4, 3), (2, 4, 3), (2, 2, 5, 4)
 ACTIVATIONS = {

@@ -7,8 +7,8 @@ import numpy as np
 from hypothesis import strategies as st
 
 import tinygrad_lc as tg
-from tinygrad_lc.engine.dispatch import name_of
-from tinygrad_lc.engine.trees import leaves, map_leaves
+from tinygrad_lc.arrays.dispatch import name_of
+from tinygrad_lc.trees import leaves, map_leaves
 
 
 class Case:

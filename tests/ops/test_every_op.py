@@ -23,7 +23,7 @@ from hypothesis import strategies as st
 
 import tinygrad_lc as tg
 from tests.ops.harness import Case, check, quietly
-from tinygrad_lc.engine.dispatch import IMPLEMENTATIONS, name_of
+from tinygrad_lc.arrays.dispatch import IMPLEMENTATIONS, name_of
 
 FAMILIES = {
     module.name: importlib.import_module(f"tests.ops.cases.{module.name}").CASES

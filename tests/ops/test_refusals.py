@@ -7,7 +7,7 @@ import pytest
 from scipy import special
 
 import tinygrad_lc as tg
-from tinygrad_lc.engine.dispatch import IMPLEMENTATIONS, POSITIONAL, name_of
+from tinygrad_lc.arrays.dispatch import IMPLEMENTATIONS, POSITIONAL, name_of
 
 A = np.array([[2.0, 1.0], [0.5, 3.0]])
 

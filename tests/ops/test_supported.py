@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 import tinygrad_lc as tg
-from tinygrad_lc.engine.dispatch import IMPLEMENTATIONS, name_of
+from tinygrad_lc.arrays.dispatch import IMPLEMENTATIONS, name_of
 
 PAGE = Path(__file__).parents[2] / "docs" / "numpy.md"
 

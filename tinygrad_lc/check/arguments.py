@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays.operands import SMALL_BYTES
 from tinygrad_lc.check.subject import NoGradient, Variable, is_float, plain
-from tinygrad_lc.engine.operands import SMALL_BYTES
-from tinygrad_lc.engine.run import Input
 from tinygrad_lc.engine.tensor import Tensor, wrap
-from tinygrad_lc.engine.trees import leaves, map_leaves
 from tinygrad_lc.nn import Module, Parameter
+from tinygrad_lc.transforms.run import Input
+from tinygrad_lc.trees import leaves, map_leaves
 
 ArgNums = int | Sequence[int] | None
 Builder = Callable[[Sequence[Any]], Any]  # from the variables' values to one argument

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays.results import pick
 from tinygrad_lc.check.entries import compare_entries
 from tinygrad_lc.check.mistakes import likely_mistake
 from tinygrad_lc.check.probes import natural_sizes
@@ -27,10 +28,9 @@ from tinygrad_lc.check.subject import (
 )
 from tinygrad_lc.check.verdict import Verdict, judge
 from tinygrad_lc.engine.graph import Node, ancestors, recording
-from tinygrad_lc.engine.op import pick
-from tinygrad_lc.engine.run import Run
-from tinygrad_lc.engine.trees import leaves
 from tinygrad_lc.engine.walk import Contribution, walk
+from tinygrad_lc.transforms.run import Run
+from tinygrad_lc.trees import leaves
 
 CALLS_PER_RULE = 200  # in a long loop, further calls of one rule are not tested
 

@@ -10,10 +10,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from tinygrad_lc.engine.graph import recording
-from tinygrad_lc.engine.run import Run
 from tinygrad_lc.engine.tensor import Tensor, wrap
-from tinygrad_lc.engine.transforms import vjp
-from tinygrad_lc.engine.trees import leaves
+from tinygrad_lc.transforms.derivatives import vjp
+from tinygrad_lc.transforms.run import Run
+from tinygrad_lc.trees import leaves
 
 EPSILON = float(np.finfo(np.float64).eps)
 Vector = np.ndarray

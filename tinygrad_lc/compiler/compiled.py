@@ -26,7 +26,7 @@ from tinygrad_lc.compiler.tracers import Tracer
 from tinygrad_lc.compiler.tune import tune
 from tinygrad_lc.engine.tensor import Tensor, wrap
 from tinygrad_lc.engine.tracing import active_trace
-from tinygrad_lc.engine.trees import leaves
+from tinygrad_lc.trees import leaves
 
 MAX_PROGRAMS = 32
 

@@ -10,7 +10,10 @@ from tinygrad_lc.engine.graph import PACKAGE_FOLDER
 from tinygrad_lc.engine.tensor import Tensor
 
 _OPS = PACKAGE_FOLDER + "ops" + os.sep
-_MACHINERY = tuple(PACKAGE_FOLDER + folder + os.sep for folder in ("compiler", "engine"))
+_MACHINERY = tuple(
+    PACKAGE_FOLDER + folder
+    for folder in ("compiler", "engine", "arrays", "safety", "transforms", "trees.py")
+)
 
 
 class Names:

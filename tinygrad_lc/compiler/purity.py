@@ -17,10 +17,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from tinygrad_lc.arrays.results import pick
 from tinygrad_lc.compiler.program import CompileError, is_named_tuple, map_nested, parts_of
 from tinygrad_lc.compiler.tracers import Tracer, call
 from tinygrad_lc.engine.graph import recording
-from tinygrad_lc.engine.op import Op, pick
+from tinygrad_lc.engine.op import Op
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.engine.tracing import active_trace, latest_definition
 
@@ -37,7 +38,8 @@ IMPURE_NUMPY = (
 )  # fmt: skip
 # These parts of the package keep no state. Any other part is checked as the user's code is.
 STATELESS = (
-    "tinygrad_lc.engine", "tinygrad_lc.ops", "tinygrad_lc.losses",
+    "tinygrad_lc.engine", "tinygrad_lc.arrays", "tinygrad_lc.safety", "tinygrad_lc.transforms",
+    "tinygrad_lc.trees", "tinygrad_lc.ops", "tinygrad_lc.losses",
     "tinygrad_lc.linear.classifiers.svm_loss", "tinygrad_lc.linear.classifiers.softmax_loss",
 )  # fmt: skip
 # NumPy never hands these to a tracer, yet their results may be indexed by one or written to.

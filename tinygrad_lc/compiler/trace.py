@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from tinygrad_lc.arrays.conversion import read_only
+from tinygrad_lc.arrays.dispatch import name_of
 from tinygrad_lc.compiler.names import Names, term_of
 from tinygrad_lc.compiler.program import (
     CONSTANT,
@@ -35,9 +37,8 @@ from tinygrad_lc.compiler.program import (
 )
 from tinygrad_lc.compiler.purity import Purity, is_immutable, plain
 from tinygrad_lc.compiler.tracers import ArrayTracer, Tracer
-from tinygrad_lc.engine.dispatch import name_of
 from tinygrad_lc.engine.graph import Array, Node, current_stage
-from tinygrad_lc.engine.tensor import Tensor, read_only
+from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.engine.walk import Contribution, Lift, walk
 
 Function = Callable[..., Any]

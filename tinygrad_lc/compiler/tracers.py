@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays.methods import ArrayMethods
 from tinygrad_lc.compiler.program import (
     ASTYPE,
     COPY,
@@ -26,7 +27,6 @@ from tinygrad_lc.compiler.program import (
     require_truth,
 )
 from tinygrad_lc.engine.graph import PACKAGE_FOLDER
-from tinygrad_lc.engine.methods import ArrayMethods
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.engine.tracing import StandIn, active_trace
 

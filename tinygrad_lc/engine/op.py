@@ -10,21 +10,21 @@ from typing import Any, overload
 
 import numpy as np
 
-from tinygrad_lc.engine import dispatch
-from tinygrad_lc.engine.graph import FLOAT_SCALARS, Array, Node, find_call_site, is_recording
-from tinygrad_lc.engine.guard import guard
-from tinygrad_lc.engine.operands import (
+from tinygrad_lc.arrays import dispatch
+from tinygrad_lc.arrays.operands import (
     IMMUTABLE,
     freeze_settings,
     frozen_setting,
     operand,
-    same_kind,
     snapshot,
 )
+from tinygrad_lc.arrays.views import View
+from tinygrad_lc.engine.graph import FLOAT_SCALARS, Array, Node, find_call_site, is_recording
 from tinygrad_lc.engine.tensor import Tensor, real_array, wrap
 from tinygrad_lc.engine.tracing import StandIn, active_trace, note_definition
-from tinygrad_lc.engine.views import View
 from tinygrad_lc.engine.walk import Sparse
+from tinygrad_lc.safety.guard import guard
+from tinygrad_lc.trees import same_kind
 
 Rule = Callable[..., Any]
 

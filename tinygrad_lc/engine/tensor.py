@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tinygrad_lc.engine.dispatch import IMPLEMENTATIONS, UnsupportedError, name_of, resolve
+from tinygrad_lc.arrays.dispatch import IMPLEMENTATIONS, UnsupportedError, name_of, resolve
+from tinygrad_lc.arrays.methods import ArrayMethods
+from tinygrad_lc.arrays.views import View
 from tinygrad_lc.engine.graph import Array, Node, ancestors, free, is_recording, recording
-from tinygrad_lc.engine.methods import ArrayMethods
 from tinygrad_lc.engine.tracing import as_array
-from tinygrad_lc.engine.views import View
 from tinygrad_lc.engine.walk import backpropagate
 
 _allocate = object.__new__
@@ -412,3 +412,23 @@ def _without_gradient(function: Any, args: Any, kwargs: Any, refusal: Exception)
     if name_of(function).endswith(".at") and isinstance(args[0], Tensor):
         raise refusal from None  # ufunc.at writes even to a read-only array
     return function(*plain(args), **{name: plain(value) for name, value in kwargs.items()})
+
+
+def value_of(item: Any) -> Array:
+    """A tensor's own array, which nobody may write. Anything else is returned as it is."""
+    return item._current()._value if isinstance(item, Tensor) else item
+
+
+def node_of(item: Any) -> Node | None:
+    """The node that made a tensor, or None for a constant."""
+    return item._current()._node if isinstance(item, Tensor) else None
+
+
+def is_tracked(item: Any) -> bool:
+    """Whether plain numbers taken from this would lose a gradient."""
+    return isinstance(item, Tensor) and item._is_tracked
+
+
+def start_of(result: Tensor, upstream: Any = None) -> tuple[Node, Array]:
+    """Where a backward walk from this tensor starts, and with which gradient."""
+    return result._seed(upstream)

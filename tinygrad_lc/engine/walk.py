@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinygrad_lc.engine.dispatch import IMPLEMENTATIONS
+from tinygrad_lc.arrays.dispatch import IMPLEMENTATIONS
 from tinygrad_lc.engine.graph import FLOAT_SCALARS, Array, Node
 from tinygrad_lc.engine.tracing import active_trace
 

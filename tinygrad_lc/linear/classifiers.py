@@ -10,10 +10,10 @@ import numpy as np
 from tinygrad_lc import randomness
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor, wrap
-from tinygrad_lc.engine.transforms import value_and_grad
 from tinygrad_lc.linear import descent, inputs
 from tinygrad_lc.linear.descent import Cell, DivergenceError, Loss
 from tinygrad_lc.losses import cross_entropy, hinge_loss
+from tinygrad_lc.transforms.derivatives import value_and_grad
 
 INITIAL_SCALE = 0.001
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.engine.tensor import Tensor, real_array
+from tinygrad_lc.arrays.conversion import real_array
+from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.ops.labels import check_labels
 
 CHUNK_ENTRIES = 2**22  # temporary arrays stay about this small, however large X is

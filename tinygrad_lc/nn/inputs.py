@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tinygrad_lc.arrays.conversion import real_array
+from tinygrad_lc.arrays.operands import operand
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.operands import operand
-from tinygrad_lc.engine.tensor import Tensor, real_array
+from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.nn.module import Module
 
 

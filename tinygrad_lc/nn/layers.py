@@ -8,8 +8,8 @@ from numpy.typing import DTypeLike
 
 from tinygrad_lc import ops, randomness
 from tinygrad_lc._checks import number, whole
+from tinygrad_lc.arrays.operands import operand
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.operands import operand
 from tinygrad_lc.nn.inputs import floats, shape_error
 from tinygrad_lc.nn.module import Module
 from tinygrad_lc.nn.parameter import Parameter, float_dtype, uniform

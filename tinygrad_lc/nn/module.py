@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tinygrad_lc._checks import check_keys, saved_array
+from tinygrad_lc.arrays.conversion import real_array
 from tinygrad_lc.engine.graph import current_stage, stage
-from tinygrad_lc.engine.tensor import Tensor, real_array
+from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.nn.parameter import float_dtype, is_parameter, overwrite
 
 _switching: set[int] = set()  # the modules whose train() is under way

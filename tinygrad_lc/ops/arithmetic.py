@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.engine.dispatch import implements
+from tinygrad_lc.arrays.dispatch import implements
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import op
 from tinygrad_lc.engine.tensor import Tensor
-from tinygrad_lc.engine.trees import map_leaves
 from tinygrad_lc.ops.dtypes import as_array, promoted
+from tinygrad_lc.trees import map_leaves
 
 __all__ = [
     "abs", "absolute", "add", "cbrt", "copysign", "divide", "hypot", "multiply", "negative",

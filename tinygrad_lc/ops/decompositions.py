@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tinygrad_lc.engine.dispatch import UnsupportedError, implements
+from tinygrad_lc.arrays.dispatch import UnsupportedError, implements
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import op
 from tinygrad_lc.ops.repeated import (

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays.operands import operand
 from tinygrad_lc.engine import tracing
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.operands import operand
 
 
 def floating(x: Any) -> Array:

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.engine.dispatch import implements
+from tinygrad_lc.arrays.conversion import LostGradientError
+from tinygrad_lc.arrays.dispatch import implements
+from tinygrad_lc.arrays.operands import IMMUTABLE, operand
+from tinygrad_lc.arrays.sparse import Sparse
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import op
-from tinygrad_lc.engine.operands import IMMUTABLE, operand
-from tinygrad_lc.engine.tensor import LostGradientError, Tensor
+from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.engine.tracing import active_trace, fillable
-from tinygrad_lc.engine.walk import Sparse
 from tinygrad_lc.ops.queries import values_of
 from tinygrad_lc.ops.shortcuts import add_at
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.engine.dispatch import UnsupportedError, implements, name_of
+from tinygrad_lc.arrays.dispatch import UnsupportedError, implements, name_of
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.ops.indexing import stored_as

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.engine.dispatch import UnsupportedError, implements
+from tinygrad_lc.arrays.dispatch import UnsupportedError, implements
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.indexing import along, scatter, stored_as

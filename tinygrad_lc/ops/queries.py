@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.engine.dispatch import implements
-from tinygrad_lc.engine.tensor import Tensor, read_only
+from tinygrad_lc.arrays.conversion import read_only
+from tinygrad_lc.arrays.dispatch import implements
+from tinygrad_lc.engine.tensor import Tensor
 
 __all__: list[str] = []
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tinygrad_lc.engine.dispatch import implements
+from tinygrad_lc.arrays.dispatch import implements
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import op
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.engine.dispatch import UnsupportedError, implements
+from tinygrad_lc.arrays.conversion import LostGradientError
+from tinygrad_lc.arrays.dispatch import UnsupportedError, implements
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import op
-from tinygrad_lc.engine.tensor import LostGradientError, Tensor
+from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.ops.dtypes import as_array
 
 __all__ = ["broadcast_to", "cast", "copy", "reshape", "transpose"]

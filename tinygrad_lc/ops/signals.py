@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tinygrad_lc.engine.dispatch import implements
+from tinygrad_lc.arrays.dispatch import implements
+from tinygrad_lc.arrays.sparse import Sparse
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import op
-from tinygrad_lc.engine.walk import Sparse
 from tinygrad_lc.ops.dtypes import as_array, floating
 
 __all__ = ["convolve", "interp"]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tinygrad_lc.engine.dispatch import implements
+from tinygrad_lc.arrays.dispatch import implements
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.indexing import along
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.engine.dispatch import implements, name_of
+from tinygrad_lc.arrays.conversion import LostGradientError
+from tinygrad_lc.arrays.dispatch import implements, name_of
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.tensor import LostGradientError, Tensor
+from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.ops.dtypes import as_array, floating
 from tinygrad_lc.ops.indexing import scatter
 from tinygrad_lc.ops.missing import nanmax, nanmin

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tinygrad_lc.arrays.sparse import Sparse
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.walk import Sparse
 from tinygrad_lc.stepper import text
 from tinygrad_lc.stepper.excerpts import corner, shown_shape, statistics
 from tinygrad_lc.stepper.names import grouped

@@ -11,12 +11,12 @@ import numpy as np
 
 from tinygrad_lc.engine.graph import Node, ancestors, recording
 from tinygrad_lc.engine.tensor import Tensor
-from tinygrad_lc.engine.trees import leaves, map_leaves
 from tinygrad_lc.engine.walk import Contribution, walk
 from tinygrad_lc.stepper.names import Names
 from tinygrad_lc.stepper.steps import Input, Step, Variable, protected
 from tinygrad_lc.stepper.trace import Trace
 from tinygrad_lc.stepper.variables import scopes_of
+from tinygrad_lc.trees import leaves, map_leaves
 
 
 def explain(

@@ -11,9 +11,10 @@ from functools import cached_property
 
 import numpy as np
 
+from tinygrad_lc.arrays.sparse import dense
 from tinygrad_lc.engine.graph import Array, Node, ancestors, recording
 from tinygrad_lc.engine.tensor import Tensor
-from tinygrad_lc.engine.walk import Contribution, dense, walk
+from tinygrad_lc.engine.walk import Contribution, walk
 from tinygrad_lc.stepper.steps import Input, Step, parts, size_of
 
 # Probing runs the rule once for each upstream entry. It is the quickest way for a few entries,

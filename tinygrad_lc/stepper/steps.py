@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays.conversion import read_only
+from tinygrad_lc.arrays.sparse import Sparse, dense
 from tinygrad_lc.engine.graph import Array, Node
 from tinygrad_lc.engine.graph import stage as Stage
 from tinygrad_lc.engine.op import Op
-from tinygrad_lc.engine.tensor import read_only
-from tinygrad_lc.engine.walk import Sparse, dense
 from tinygrad_lc.stepper.formulas import Lesson, lesson_for
 from tinygrad_lc.stepper.names import grouped
 from tinygrad_lc.stepper.source import rule_source

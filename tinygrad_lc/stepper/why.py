@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tinygrad_lc.engine.walk import Sparse
+from tinygrad_lc.arrays.sparse import Sparse
 from tinygrad_lc.stepper.excerpts import subscript
 from tinygrad_lc.stepper.slopes import Slopes, UnknownSlopes, adds_up, flat, one_hot, reach, times
 from tinygrad_lc.stepper.steps import Input, Step, Variable, size_of

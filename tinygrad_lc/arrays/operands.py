@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import copy
 import weakref
-from collections.abc import Iterable, MutableSequence, Sequence
+from collections.abc import MutableSequence, Sequence
 from dataclasses import is_dataclass
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.engine.tensor import Tensor, real_array
+from tinygrad_lc.arrays.conversion import real_array
+from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.engine.tracing import StandIn
+from tinygrad_lc.trees import same_kind
 
 IMMUTABLE = frozenset(
     {bool, int, float, str, slice, type(None), type(...)}
@@ -45,11 +47,6 @@ def holds_tensor(data: Any) -> bool:
     if isinstance(data, list | tuple):
         return not IMMUTABLE.issuperset(map(type, data)) and any(map(holds_tensor, data))
     return isinstance(data, _TENSOR_LIKE)
-
-
-def same_kind(sequence: Any, items: Iterable[Any]) -> Any:
-    """A list or tuple like the given one, so that named results keep their names."""
-    return getattr(sequence, "_make", type(sequence))(items)
 
 
 def snapshot(array: np.ndarray) -> np.ndarray:

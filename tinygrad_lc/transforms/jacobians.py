@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.engine.graph import Array, recording
-from tinygrad_lc.engine.run import ArgNums, Function, Run, run_on
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.engine.tracing import active_trace
-from tinygrad_lc.engine.trees import leaves, with_leaves
+from tinygrad_lc.transforms.run import ArgNums, Function, Run, run_on
+from tinygrad_lc.trees import leaves, with_leaves
 
 
 def jacobian(f: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.engine.dispatch import IMPLEMENTATIONS, UnsupportedError
+from tinygrad_lc.arrays.dispatch import IMPLEMENTATIONS, UnsupportedError
 
 Method = Callable[..., Any]
 

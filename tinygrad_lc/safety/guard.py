@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.engine.operands import same_kind
-from tinygrad_lc.engine.tensor import Tensor, read_only, wrap
+from tinygrad_lc.arrays.conversion import read_only
+from tinygrad_lc.engine.tensor import Tensor, wrap
 from tinygrad_lc.engine.tracing import active_trace
-from tinygrad_lc.engine.trees import leaves, map_leaves
+from tinygrad_lc.trees import leaves, map_leaves, same_kind
 
 
 def guard(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays.conversion import LostGradientError, real_array
+from tinygrad_lc.arrays.results import results_of
 from tinygrad_lc.engine.graph import Array, Node, ancestors, is_recording, next_number, recording
-from tinygrad_lc.engine.op import results_of
-from tinygrad_lc.engine.tensor import LostGradientError, Tensor, real_array, wrap
-from tinygrad_lc.engine.trees import leaves, map_leaves, with_leaves
-from tinygrad_lc.engine.walk import backpropagate
+from tinygrad_lc.engine.tensor import Tensor, wrap
+from tinygrad_lc.safety.careful import backpropagate
+from tinygrad_lc.trees import leaves, map_leaves, with_leaves
 
 Function = Callable[..., Any]
 ArgNums = int | Sequence[int]

@@ -1,0 +1,1 @@
+"""What makes a tensor act as an ndarray."""

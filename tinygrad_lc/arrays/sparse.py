@@ -1,0 +1,3 @@
+from tinygrad_lc.engine.walk import Sparse, dense
+
+__all__ = ["Sparse", "dense"]

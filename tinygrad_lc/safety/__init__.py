@@ -1,0 +1,1 @@
+"""What turns a would-be wrong gradient into the right one, or into an error."""

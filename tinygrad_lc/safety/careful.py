@@ -1,0 +1,3 @@
+from tinygrad_lc.engine.walk import backpropagate
+
+__all__ = ["backpropagate"]

@@ -1,0 +1,1 @@
+"""Functions from a function to its derivatives."""
