@@ -1,14 +1,33 @@
 """Nested arrays as one vector, and back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tinygrad_lc.arrays.operands import operand
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tracing import as_array
 from tinygrad_lc.trees import leaves, with_leaves
+
+
+def joined(arrays: Sequence[Array], dtype: DTypeLike = np.float64) -> Array:
+    """Arrays or tensors laid end to end, in a new vector."""
+    return np.concatenate(arrays, axis=None, dtype=dtype) if arrays else np.zeros(0, dtype)
+
+
+def places(arrays: Sequence[Array]) -> list[slice]:
+    """Where each of the arrays lies in `joined(arrays)`."""
+    ends = accumulate([array.size for array in arrays], initial=0)
+    return [slice(start, end) for start, end in pairwise(ends)]
+
+
+def split(vector: Array, likes: Sequence[Array]) -> list[Array]:
+    """The way back from `joined(likes)`: views of the vector, in their shapes."""
+    pairs = zip(places(likes), likes, strict=True)
+    return [vector[place].reshape(like.shape) for place, like in pairs]
 
 
 def flatten(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
@@ -17,16 +36,14 @@ def flatten(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
     The way back is differentiable, and restores shapes and floating-point dtypes.
     """
     arrays = [leaf if hasattr(leaf, "dtype") else as_array(leaf) for leaf in leaves(tree)]
-    layouts = [(a.shape, a.dtype if a.dtype.kind == "f" else np.float64) for a in arrays]
-    ends = np.cumsum([0, *[array.size for array in arrays]]).tolist()
+    dtypes = [array.dtype if array.dtype.kind == "f" else np.float64 for array in arrays]
+    size = sum(array.size for array in arrays)
 
     def unflatten(vector: Array) -> Any:
         vector = operand(vector)
-        if np.shape(vector) != (ends[-1],):
-            raise ValueError(f"Expected {ends[-1]} numbers, but got shape {np.shape(vector)}.")
-        pieces = zip(ends, ends[1:], layouts, strict=False)
-        return with_leaves(
-            tree, [vector[a:b].reshape(shape).astype(dtype) for a, b, (shape, dtype) in pieces]
-        )
+        if np.shape(vector) != (size,):
+            raise ValueError(f"Expected {size} numbers, but got shape {np.shape(vector)}.")
+        pairs = zip(split(vector, arrays), dtypes, strict=True)
+        return with_leaves(tree, [piece.astype(dtype) for piece, dtype in pairs])
 
-    return np.concatenate([np.zeros(0), *map(np.ravel, arrays)]).astype(np.float64), unflatten
+    return joined(arrays), unflatten
