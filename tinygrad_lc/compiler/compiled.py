@@ -13,13 +13,14 @@ from tinygrad_lc.compiler.names import term_of
 from tinygrad_lc.compiler.program import (
     RETURN,
     CompileError,
+    Deviation,
     Program,
     form_of,
     is_named_tuple,
     map_nested,
 )
 from tinygrad_lc.compiler.purity import Purity
-from tinygrad_lc.compiler.runner import FAILED, MISMATCH, Runner, as_tensor, run
+from tinygrad_lc.compiler.runner import CONTEXT, MISMATCH, Runner, as_tensor
 from tinygrad_lc.compiler.simplify import simplify, with_own_results
 from tinygrad_lc.compiler.trace import Trace
 from tinygrad_lc.compiler.tracers import Tracer
@@ -52,18 +53,32 @@ class Compiled:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         for entry in self._entries:
-            if (result := run(entry.function, args, kwargs)) is not MISMATCH:
-                break
+            if (result := self._run(entry, args, kwargs)) is not MISMATCH:
+                return result
+        if any(isinstance(x, Tensor) and x.requires_grad for x in leaves((args, kwargs))):
+            return self._eagerly(args, kwargs)  # a gradient has to flow through this call
+        entry = contextvars.Context().run(_compile, self.__wrapped__, args, kwargs)
+        self.traces += 1
+        result = self._run(entry, args, kwargs)
+        return self._eagerly(args, kwargs) if result is MISMATCH else result  # a thread's change
+
+    def _run(self, entry: _Entry, args: Any, kwargs: dict[str, Any]) -> Any:
+        try:
+            result = CONTEXT.copy().run(entry.function, args, kwargs)
+        except Exception as error:
+            failure = error
         else:
-            if any(isinstance(x, Tensor) and x.requires_grad for x in leaves((args, kwargs))):
-                return self._eagerly(args, kwargs)  # a gradient has to flow through this call
-            entry = contextvars.Context().run(_compile, self.__wrapped__, args, kwargs)
-            self.traces += 1
-            self._put_first(entry)
-            result = run(entry.function, args, kwargs)
-        if entry is not self._entries[0]:
-            self._put_first(entry)
-        return self._eagerly(args, kwargs) if result is FAILED or result is MISMATCH else result
+            if result is not MISMATCH and not (self._entries and entry is self._entries[0]):
+                self._put_first(entry)
+            return result
+        self._put_first(entry)
+        result = self._eagerly(args, kwargs)  # if the call is wrong, this error says why
+        if isinstance(failure, Deviation):
+            return result
+        raise RuntimeError(
+            f"The compiled program raised {failure!r}, but the function itself runs. This is a "
+            "bug in tg.compile: please report it, and call the function without tg.compile."
+        ) from failure
 
     def _eagerly(self, args: Any, kwargs: dict[str, Any]) -> Any:
         self.eager_calls += 1

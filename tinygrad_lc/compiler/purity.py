@@ -48,7 +48,7 @@ CONSTRUCTORS = {
     np.full, np.eye, np.identity, np.arange, np.linspace, np.tri,
 }  # fmt: skip
 _IMMUTABLE = (bool, int, float, complex, str, bytes, range, type(None), type(...))
-_PLAIN_TUPLE = {*vars(namedtuple("Plain", "")), "__dict__", "__weakref__"}
+_PLAIN_TUPLE = {*vars(namedtuple("Plain", "")), "__dict__", "__weakref__", "__annotate_func__"}
 MISSING = object()
 
 

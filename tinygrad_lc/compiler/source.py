@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import keyword
-import operator
 import sys
 import unicodedata
 from collections import Counter
@@ -13,16 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.compiler.emitter import ATOM, Emitter, bounds
 from tinygrad_lc.compiler.program import (
-    ASSIGNMENTS,
     CONSTANT,
     COPY,
     INPUT,
-    OPERATORS,
     REDUCTIONS,
     RESHAPE,
     RETURN,
-    Method,
     Opaque,
     Program,
     Term,
@@ -34,7 +31,6 @@ from tinygrad_lc.compiler.purity import is_immutable
 from tinygrad_lc.compiler.runner import as_tensor
 from tinygrad_lc.compiler.simplify import pruned, with_own_results
 
-ATOM = 10  # the precedence of a name or a call, above that of every operator
 MAX_INLINED = 4  # calls in one expression that becomes part of another
 _HOMES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks", "scipy.special", "math")
 _RESERVED = {"np", "math", "scipy", "abs", "round", "divmod", "slice", "range", "complex", "int"}
@@ -42,13 +38,13 @@ _RESERVED |= {"float", "bool", "str"}
 
 
 def source(function: Callable[..., Any], program: Program, arguments: Any) -> str:
-    return Source(with_own_results(pruned(program, keep_checks=False))).text(function, *arguments)
+    return Source(with_own_results(pruned(program, keep_checks=False))).module(function, *arguments)
 
 
-class Source:
+class Source(Emitter):
     def __init__(self, program: Program) -> None:
+        super().__init__()
         self.program, self.imports = program, {"import numpy as np"}
-        self.names: dict[Term, str] = {}
         self.repeats: Counter[str] = Counter()
         opaque = [term.function for term in program if type(term.function) is Opaque]
         reserved = _RESERVED | {_identifier(call.op_name) for call in opaque}
@@ -74,7 +70,7 @@ class Source:
                 self.last_use[operand] = max(self.when[term], self.last_use.get(operand, 0))
         self.spent = overwritable(program, self.when)
 
-    def text(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> str:
+    def module(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> str:
         title = self._claim(getattr(function, "__name__", "compiled"), -1, -1)
         wanted = [*_parameter_names(function, args), *kwargs]
         roots = [self._claim(name, -1, len(self.program)) for name in wanted]
@@ -88,7 +84,7 @@ class Source:
                     body += ["", f"# {heading}"]
                 body += self._statements(term)
         result = self.program[-1].args[0]
-        text = self._text(result)
+        text = self.text(result)
         body += ["", f"return {text[1:-1] if type(result) is tuple and result else text}"]
         signature = ", ".join([*roots[: len(args)], *["*"] * bool(kwargs), *roots[len(args) :]])
         lines = [*sorted(self.imports), "", "", f"def {title}({signature}):"]
@@ -116,20 +112,20 @@ class Source:
         elif isinstance(item, tuple | list | dict) and Term in map(type, parts_of(item)):
             for key, part in item.items() if type(item) is dict else enumerate(item):
                 name = key if type(key) is str else f"{hint}_{key}"
-                yield from self._unpacked(f"{path}[{self._text(key)}]", name, part)
+                yield from self._unpacked(f"{path}[{self.text(key)}]", name, part)
         elif all(map(is_immutable, parts_of(item))):
-            yield f"# {path} must be {self._text(item)}"
+            yield f"# {path} must be {self.text(item)}"
 
     def _statements(self, term: Term) -> Iterator[str]:
         function, now, until = term.function, self.when[term], self.last_use.get(term, 0)
         wanted = term.name or term.hint or "t"
         if type(function) is not Write:
-            expression = self._expression(term)[0]
+            expression = self.expression(term)[0]
             self.names[term] = self._claim(wanted, now, until)
             remark = "  # an op that needs real values" if type(function) is Opaque else ""
             yield f"{self.names[term]} = {expression}{remark}"
             return
-        target, *rest = term.args
+        target = term.args[0]
         if (term, target) in self.spent and target not in self.inlined:
             name = self.names[target]
             self.busy_until[name] = until
@@ -138,105 +134,71 @@ class Source:
             is_new = target in self.inlined and (
                 target.function is CONSTANT or (term, target) in self.spent
             )
-            yield f"{name} = {self._text(target) if is_new else f'np.copy({self._text(target)})'}"
+            yield f"{name} = {self.text(target) if is_new else f'np.copy({self.text(target)})'}"
         self.names[term] = name
-        if function in ASSIGNMENTS:
-            yield f"{name}[{self._index(rest[0])}] {ASSIGNMENTS[function]} {self._text(rest[1])}"
-        elif function.is_out:
-            yield self._call(self._spelled(function.function), rest, {**term.kwargs, "out": term})
-        else:
-            yield self._call(self._spelled(function.function), [term, *rest], term.kwargs)
+        yield self.write(term)
 
-    def _expression(self, term: Term) -> tuple[str, int]:
-        """The text of a term, and its precedence."""
-        function, args, kwargs = term.function, term.args, term.kwargs
-        if function in OPERATORS:
-            symbol, rank, _ = OPERATORS[function]
-            if len(args) == 1:
-                return symbol + self._text(args[0], rank), rank
-            left = self._text(args[0], rank + (symbol == "**" or rank == 1))
-            return f"{left} {symbol} {self._text(args[1], rank + 1)}", rank
+    def expression(self, term: Term) -> tuple[str, int]:
+        function, args = term.function, term.args
         if function is CONSTANT:
             return self._array(args[0]), ATOM
         if function is as_tensor:
-            return self._text(args[0], ATOM), ATOM
-        if function is operator.getitem:
-            return f"{self._text(args[0], ATOM)}[{self._index(args[1])}]", ATOM
+            return self.text(args[0], ATOM), ATOM
         is_flip = function in (np.transpose, np.matrix_transpose) and len(term.shape) == 2
-        if (
-            is_flip
-            and not kwargs
-            and type(args[0]) is Term
-            and args[1:] in [(), (None,), ((1, 0),)]
-        ):
-            return f"{self._text(args[0], ATOM)}.T", ATOM
-        if type(function) is Method:
-            rest: Any = () if function == COPY and args[1] == "C" else args[1:]
-            if function == RESHAPE and type(rest[0]) in (tuple, list) and rest[0]:
-                rest = rest[0]
-            return self._call(f"{self._text(args[0], ATOM)}.{function.name}", rest, kwargs), ATOM
-        if function in REDUCTIONS:
-            kwargs = {k: v for k, v in kwargs.items() if v is not None and v is not False}
-            kwargs.update({k: v for k, v in term.kwargs.items() if k in ("initial", "where")})
-        return self._call(self._spelled(function), args, kwargs), ATOM
+        is_plain = is_flip and not term.kwargs and args[1:] in [(), (None,), ((1, 0),)]
+        if is_plain and type(args[0]) is Term:
+            return f"{self.text(args[0], ATOM)}.T", ATOM
+        return super().expression(term)
 
-    def _call(self, function: str, args: Any, kwargs: dict[str, Any]) -> str:
-        def text(item: Any) -> str:  # NumPy takes np.float32 for np.dtype("float32")
-            is_dtype = isinstance(item, np.dtype) and item.isnative
-            return self._text(item.type if is_dtype else item)
+    def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> str:
+        """As a person would write it: without defaults, and with np.float32 for its dtype."""
 
-        keywords = [f"{key}={text(value)}" for key, value in kwargs.items()]
-        return f"{function}({', '.join([*map(text, args), *keywords])})"
+        def plain(item: Any) -> Any:
+            return item.type if isinstance(item, np.dtype) and item.isnative else item
 
-    def _index(self, index: Any) -> str:
+        if function == COPY and args[1] == "C":
+            args = args[:1]
+        elif function == RESHAPE and type(args[1]) in (tuple, list) and args[1]:
+            args = [args[0], *args[1]]
+        elif function in REDUCTIONS:
+            defaults = {"axis": None, "dtype": None, "out": None, "keepdims": False}
+            kwargs = {k: v for k, v in kwargs.items() if v is not defaults.get(k, ...)}
+        return super().call(function, [*map(plain, args)], {k: plain(v) for k, v in kwargs.items()})
+
+    def index(self, index: Any) -> str:
         def part(item: Any) -> str:
             if type(item) is not slice:
-                return self._text(item)
-            bounds = ["" if x is None else self._text(x) for x in item.__reduce__()[1]]
-            return ":".join(bounds if bounds[2] else bounds[:2])
+                return self.text(item)
+            texts = ["" if x is None else self.text(x) for x in bounds(item)]
+            return ":".join(texts if texts[2] else texts[:2])
 
         if type(index) is not tuple or not index:
             return part(index)
         return ", ".join(map(part, index)) + "," * (len(index) == 1 and type(index[0]) is tuple)
 
-    def _text(self, item: Any, least: int = 0) -> str:
-        """Any argument, in brackets if it binds less tightly than `least`."""
-        kind = type(item)
-        if kind is Term:
-            text, rank = (
-                self._expression(item) if item in self.inlined else (self.names[item], ATOM)
-            )
-            return f"({text})" if rank < least else text
-        if kind is dict:
-            return f"{{{', '.join(f'{self._text(k)}: {self._text(v)}' for k, v in item.items())}}}"
-        if isinstance(item, tuple | list):
-            items = ", ".join(map(self._text, item))
-            return f"[{items}]" if kind is list else f"({items}{',' * (len(item) == 1)})"
-        if kind is slice:
-            return self._call("slice", item.__reduce__()[1], {})
+    def literal(self, item: Any) -> str:
+        if callable(item):
+            return self._spelled(item)
         if isinstance(item, np.dtype):
             return f"np.dtype({str(item)!r})"
         if isinstance(item, np.generic):
-            return f"{self._spelled(kind)}({self._text(_shortest(item))})"
-        if isinstance(item, type):
-            return self._spelled(item)
-        if kind is complex:
-            return self._call("complex", (item.real, item.imag), {})
-        text = "..." if item is ... else repr(item)
-        if kind is float:
-            text = text.replace("inf", "np.inf").replace("nan", "np.nan")
-        return f"({text})" if text[0] == "-" and least > 8 else text
+            return self.call(type(item), [_shortest(item)], {})
+        if type(item) is complex:
+            return self.call(complex, [item.real, item.imag], {})
+        if type(item) is float:
+            return repr(item).replace("inf", "np.inf").replace("nan", "np.nan")
+        return "..." if item is ... else repr(item)
 
     def _array(self, array: np.ndarray) -> str:
-        dtype, shape, bits = self._text(array.dtype.type), array.shape, array.tobytes()
+        dtype, shape, bits = self.text(array.dtype.type), array.shape, array.tobytes()
         if not any(bits):
             return f"np.zeros({shape}, {dtype})"
         if array.ndim and bits == bits[: array.itemsize] * array.size:
-            return f"np.full({shape}, {self._text(_shortest(array.flat[0]))}, {dtype})"
+            return f"np.full({shape}, {self.text(_shortest(array.flat[0]))}, {dtype})"
         if array.dtype == int and np.array_equal(array.ravel(), range(array.size)):
             return f"np.arange({array.size})" + f".reshape{shape or '(())'}" * (array.ndim != 1)
         entries = np.array([_shortest(x) for x in array.flat], object).reshape(shape).tolist()
-        return f"np.array({self._text(entries)}, {dtype})"
+        return f"np.array({self.text(entries)}, {dtype})"
 
     def _spelled(self, function: Any) -> str:
         if type(function) is Opaque:
