@@ -13,7 +13,7 @@ import pytest
 
 import tinygrad_lc as tg
 from tests.compiler.agreement import assert_agree, check
-from tinygrad_lc.compiler import trace
+from tinygrad_lc.compiler import runner, trace
 from tinygrad_lc.compiler.compiled import MAX_PROGRAMS
 from tinygrad_lc.trees import leaves
 
@@ -150,6 +150,25 @@ def test_an_error_in_unused_code_is_still_raised():
         assert step(x, good) == 0
         with pytest.raises(error):
             step(x, bad)
+
+
+def test_an_error_that_only_the_program_raises_is_not_hidden(monkeypatch):
+    monkeypatch.setattr(runner.Runner, "expression", lambda *_: ("1 / 0", 0))
+    with pytest.raises(RuntimeError, match=r"ZeroDivisionError.*a bug in tg\.compile"):
+        tg.compile(np.sin)(x)
+
+
+def test_the_program_that_runs_is_tuned():
+    step = check(tg.value_and_grad(svm), problem())
+    called = set()
+    sys.setprofile(lambda frame, event, _: event == "call" and called.add(frame.f_code.co_name))
+    try:
+        step(*problem())
+    finally:
+        sys.setprofile(None)
+    assert "np.sum(" in step.source or ".sum(" in step.source
+    assert "run" in called
+    assert not called & {"sum", "_sum", "mean", "_mean"}  # NumPy's wrappers, which are slow
 
 
 def outcome(function, *args):

@@ -217,6 +217,15 @@ def test_what_is_allowed():
     assert (step.traces, step.eager_calls) == (3, 0)
 
 
+def test_a_constant_that_is_deleted_is_noticed():
+    unused = 1.0
+    step = tg.compile(lambda a: a if a.ndim else unused)  # noqa: F821
+    step(x)
+    del unused
+    assert_agree(step(x), x)
+    assert (step.traces, step.eager_calls) == (2, 0)
+
+
 def test_constants_are_checked_on_each_call(monkeypatch):
     offset = 1.0
 

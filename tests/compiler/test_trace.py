@@ -217,8 +217,10 @@ def test_every_op_compiles_to_its_eager_value_and_gradient(case, monkeypatch):
                 assert case.name.rpartition(".")[2] in REFUSED
                 return
             assert_agree(got, f(values))
-        if not step.eager_calls:
-            assert_agree(leaves(pasted(step)(values)), leaves(got))
+        if case.name == "np.divide" and "out=" in case.covers:
+            return  # it divides by 0 where it is masked, which takes the careful pass
+        assert step.eager_calls == 0
+        assert_agree(leaves(pasted(step)(values)), leaves(got))
 
     with quietly():
         holds()

@@ -10,15 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygrad_lc.compiler.names import term_of
-from tinygrad_lc.compiler.program import (
-    RETURN,
-    CompileError,
-    Deviation,
-    Program,
-    form_of,
-    is_named_tuple,
-    map_nested,
-)
+from tinygrad_lc.compiler.program import RETURN, CompileError, Deviation, Program, form_of
 from tinygrad_lc.compiler.purity import Purity
 from tinygrad_lc.compiler.runner import CONTEXT, MISMATCH, Runner, as_tensor
 from tinygrad_lc.compiler.simplify import simplify, with_own_results
@@ -27,7 +19,7 @@ from tinygrad_lc.compiler.tracers import Tracer
 from tinygrad_lc.compiler.tune import tune
 from tinygrad_lc.engine.tensor import Tensor, wrap
 from tinygrad_lc.engine.tracing import active_trace
-from tinygrad_lc.trees import leaves
+from tinygrad_lc.trees import is_named_tuple, leaves, map_nested
 
 MAX_PROGRAMS = 32
 

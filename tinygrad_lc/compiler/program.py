@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tinygrad_lc.trees import map_nested, parts_of
+
 # These stand in place of a function. A constant's value, or the result, is the one argument.
 INPUT, CONSTANT, RETURN = "input", "constant", "return"
 
@@ -215,30 +217,3 @@ def overwritable(program: Program, when: dict[Term, int]) -> set[tuple[Term, Ter
         if last_use.get(operand) == when[term]
         and sum(operand in memory[other] for other in term.operands) == 1
     }
-
-
-# ---- nested arguments
-
-
-def map_nested(function: Callable[[Any], Any], item: Any) -> Any:
-    """Apply a function to all that is inside tuples, lists, dicts and slices."""
-    kind = type(item)
-    if kind is tuple or kind is list:
-        return kind([map_nested(function, part) for part in item])
-    if kind is dict:
-        return {key: map_nested(function, part) for key, part in item.items()}
-    if kind is slice:
-        return slice(function(item.start), function(item.stop), function(item.step))
-    if is_named_tuple(kind):
-        return item._make([map_nested(function, part) for part in item])
-    return function(item)
-
-
-def is_named_tuple(kind: type) -> bool:
-    return issubclass(kind, tuple) and hasattr(kind, "_make")
-
-
-def parts_of(item: Any) -> list[Any]:
-    found: list[Any] = []
-    map_nested(found.append, item)
-    return found

@@ -18,12 +18,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tinygrad_lc.arrays.results import pick
-from tinygrad_lc.compiler.program import CompileError, is_named_tuple, map_nested, parts_of
+from tinygrad_lc.compiler.program import CompileError
 from tinygrad_lc.compiler.tracers import Tracer, call
 from tinygrad_lc.engine.graph import recording
 from tinygrad_lc.engine.op import Op
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.engine.tracing import active_trace, latest_definition
+from tinygrad_lc.trees import is_named_tuple, map_nested, parts_of
 
 BUILTINS = {
     abs, all, any, bool, callable, complex, dict, divmod, enumerate, filter, float, frozenset,

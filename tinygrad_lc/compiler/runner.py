@@ -21,11 +21,11 @@ from tinygrad_lc.compiler.program import (
     Term,
     Write,
     elementwise_ufunc,
-    is_named_tuple,
     overwritable,
 )
 from tinygrad_lc.compiler.purity import MISSING, is_immutable
 from tinygrad_lc.engine.tensor import Tensor, wrap
+from tinygrad_lc.trees import is_named_tuple
 
 MISMATCH = object()  # returned for a call that needs another program
 _FILE = "<tg.compile>"

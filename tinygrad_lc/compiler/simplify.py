@@ -24,8 +24,8 @@ from tinygrad_lc.compiler.program import (
     Write,
     form_of,
     is_fresh,
-    map_nested,
 )
+from tinygrad_lc.trees import map_nested
 
 # Gives a term that computes the same, or None. One of another form is not taken.
 Rule = Callable[[Term], Any]

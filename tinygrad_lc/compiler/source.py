@@ -25,11 +25,11 @@ from tinygrad_lc.compiler.program import (
     Term,
     Write,
     overwritable,
-    parts_of,
 )
 from tinygrad_lc.compiler.purity import is_immutable
 from tinygrad_lc.compiler.runner import as_tensor
 from tinygrad_lc.compiler.simplify import pruned, with_own_results
+from tinygrad_lc.trees import parts_of
 
 MAX_INLINED = 4  # calls in one expression that becomes part of another
 _HOMES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks", "scipy.special", "math")

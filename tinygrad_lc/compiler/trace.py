@@ -29,9 +29,7 @@ from tinygrad_lc.compiler.program import (
     elementwise_ufunc,
     form_of,
     is_fresh,
-    map_nested,
     outline,
-    parts_of,
     require_no_nan,
     require_outline,
 )
@@ -40,6 +38,7 @@ from tinygrad_lc.compiler.tracers import ArrayTracer, Tracer
 from tinygrad_lc.engine.graph import Array, Node, current_stage
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.engine.walk import Contribution, Lift, walk
+from tinygrad_lc.trees import map_nested, parts_of
 
 Function = Callable[..., Any]
 MAX_TERMS = 200_000

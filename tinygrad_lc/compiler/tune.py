@@ -25,11 +25,11 @@ from tinygrad_lc.compiler.program import (
     Term,
     Write,
     elementwise_ufunc,
-    map_nested,
     require_indices,
     require_truth,
 )
 from tinygrad_lc.compiler.simplify import args_of, call, constant, pruned, rewritten, value_of
+from tinygrad_lc.trees import map_nested
 
 SMALL = 512  # entries, below which setting up a broadcast costs more than writing it out
 SHORT = 4096  # terms in a sum, below which BLAS is as accurate as NumPy's pairwise order
