@@ -1,29 +1,35 @@
-"""Checks on the settings and saved state that layers, optimisers and training are given."""
+"""Checks on the settings and saved state that users pass in."""
 
-import math
 import numbers
 from collections.abc import Collection, Mapping
+from math import inf
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.engine.tensor import value_of
 
 
-def whole(name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}.")
+def whole(name: str, value: Any, least: int = 1, *, floats: bool = False) -> int:
+    """With `floats`, one such as 1e3 counts too."""
+    is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if floats and isinstance(value, numbers.Real):
+        is_whole = float(value).is_integer()
+    if not is_whole or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
 
 
-def number(name: str, value: Any, least: float = 0, most: float = math.inf) -> float:
-    if not (
-        isinstance(value, numbers.Real) and math.isfinite(value) and least <= float(value) <= most
-    ):
-        bounds = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+def number(name: str, value: Any, least: float = 0, most: float = inf) -> float:
+    if isinstance(value, np.ndarray | np.generic) and not value.ndim:
+        value = value.item()
+    # Only comparisons and a product, since float() and isfinite() would not compile.
+    is_real = isinstance(value, numbers.Real)
+    if not (is_real and least <= value <= most and -inf < value < inf):
+        bounds = f"at least {least}" if most == inf else f"from {least} to {most}"
         raise ValueError(f"{name} must be a finite number, {bounds}, not {value!r}.")
-    return float(value)
+    return 1.0 * value
 
 
 def pair(name: str, value: Any, least: int = 1) -> tuple[int, int]:
@@ -32,6 +38,11 @@ def pair(name: str, value: Any, least: int = 1) -> tuple[int, int]:
     if len(sizes) != 2:
         raise ValueError(f"{name} must be one number or (height, width), not {value!r}.")
     return whole(name, sizes[0], least), whole(name, sizes[1], least)
+
+
+def working_dtype(dtype: np.dtype) -> np.dtype:
+    """float32 if that holds the dtype exactly, as it does uint8 and float16, and else a wider."""
+    return np.promote_types(dtype, np.float32)
 
 
 def check_keys(state: Any, expected: Collection[Any], owner: str) -> None:
@@ -59,7 +70,7 @@ def saved_array(
     name: str, saved: Any, shape: tuple[int, ...], dtype: DTypeLike | None
 ) -> np.ndarray:
     """A copy of a saved array, which must have this shape and fit this dtype."""
-    given = np.asarray(saved.numpy() if isinstance(saved, Tensor) else saved)
+    given = np.asarray(value_of(saved))
     if given.dtype.kind not in "fiub":
         raise ValueError(f"The saved {name} holds {given.dtype}, not real numbers.")
     if given.shape != shape:

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc._checks import whole, working_dtype
 from tinygrad_lc._extras import needs_extra
 from tinygrad_lc.engine.graph import no_grad
+from tinygrad_lc.engine.tensor import value_of
 from tinygrad_lc.linear import Search, inputs
 
 with needs_extra("plot", "tg.plot"):
@@ -41,7 +43,7 @@ def _text(name: object) -> str:
 
 
 def _series(values: Any, name: str) -> np.ndarray:
-    series = np.array([inputs.plain(value) for value in inputs.plain(values)], float)
+    series = np.array([value_of(value) for value in value_of(values)], float)
     if series.ndim != 1 or not series.size:
         raise ValueError(f"{name} must be a list of at least one number, not shape {series.shape}.")
     return series
@@ -169,15 +171,17 @@ def decision_boundary(model: Any, X: Any, y: Any, resolution: int = 300) -> Figu
             f"X must have two columns, and perhaps a third of ones, but its shape is "
             f"{points.shape}. Plot a model of two features."
         )
-    y = np.ravel(inputs.plain(y))
+    y = np.ravel(value_of(y))
     if len(y) != len(points):
         raise ValueError(f"X has {len(points)} rows but y has {len(y)} labels. Give one for each.")
 
     low, high = points[:, :2].min(axis=0).astype(float), points[:, :2].max(axis=0).astype(float)
     margin = np.where(high > low, 0.1 * (high - low), 1)
-    ticks = np.linspace(low - margin, high + margin, inputs.count(resolution, "resolution", 2))
+    ticks = np.linspace(
+        low - margin, high + margin, whole("resolution", resolution, 2, floats=True)
+    )
     across, up = np.meshgrid(*ticks.T)
-    grid = np.ones((across.size, points.shape[1]), inputs.working_dtype(points))
+    grid = np.ones((across.size, points.shape[1]), working_dtype(points.dtype))
     grid[:, 0], grid[:, 1] = across.ravel(), up.ravel()
     is_table = hasattr(X, "iloc") and hasattr(model, "feature_names_in_")
     predicted = _classify(model, type(X)(grid, columns=X.columns) if is_table else grid, y)

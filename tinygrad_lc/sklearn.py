@@ -9,8 +9,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from tinygrad_lc import linear, ops
+from tinygrad_lc._checks import number, whole
 from tinygrad_lc._extras import needs_extra
-from tinygrad_lc.linear import inputs
+from tinygrad_lc.engine.tensor import value_of
 
 with needs_extra("sklearn", "tg.sklearn"):
     from sklearn.base import BaseEstimator, ClassifierMixin
@@ -72,11 +73,11 @@ class _Estimator(ClassifierMixin, BaseEstimator):
         self.intercept_ = W[-1] - self.coef_ @ scaler.mean_
 
     def _train(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        reg = inputs.rate(self.reg, "reg")
-        self.n_iter_ = inputs.count(self.num_iters, "num_iters", 1)
+        reg = number("reg", value_of(self.reg))
+        self.n_iter_ = whole("num_iters", self.num_iters, 1, floats=True)
         # Standardised columns take a rate of 1, unless the penalty would then overshoot.
         rate = 1 / (1 + 4 * reg) if self.learning_rate == "auto" else self.learning_rate
-        rate = inputs.rate(rate, "learning_rate, unless it is 'auto',")
+        rate = number("learning_rate, unless it is 'auto',", value_of(rate))
 
         model = self._classifier(seed=check_random_state(self.random_state).randint(2**31 - 1))
         self.loss_curve_: list[float] = []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from tinygrad_lc._extras import needs_extra
 from tinygrad_lc.check import GradientError, Report, gradcheck
 from tinygrad_lc.engine.op import Op
+from tinygrad_lc.transforms.argnums import ArgNums
 
 with needs_extra("test", "tg.testing"):
     import hypothesis
@@ -108,7 +109,7 @@ def check_op(
     op: Callable[..., Any],
     *strategies: Any,
     grad: Callable[..., Any] | bool | None = None,
-    argnums: int | Sequence[int] | None = None,
+    argnums: ArgNums | None = None,
     order: int = 1,
     max_examples: int | None = None,
     **settings: Any,

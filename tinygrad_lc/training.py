@@ -10,7 +10,7 @@ from tqdm.auto import tqdm
 from tinygrad_lc import losses, randomness
 from tinygrad_lc._checks import number, whole
 from tinygrad_lc.engine.graph import Array, no_grad
-from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.engine.tensor import Tensor, value_of
 from tinygrad_lc.nn import Module
 from tinygrad_lc.nn.normalization import BatchNorm
 from tinygrad_lc.nn.utils import clip_grad_norm_
@@ -182,7 +182,7 @@ def _checked_data(
     model: Module, loss: Measure, X: Any, y: Any, suffix: str
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """X and y as arrays, and whether y holds classes. Faults show now, with their true rows."""
-    X, y = _arrays_of_one_length([a.numpy() if isinstance(a, Tensor) else a for a in (X, y)])
+    X, y = _arrays_of_one_length([value_of(X), value_of(y)])
     if X.dtype.kind not in "fiub":
         raise TypeError(
             f"X{suffix} must hold numbers, not {X.dtype}. Convert it with .astype(np.float32), "

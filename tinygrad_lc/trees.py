@@ -124,3 +124,7 @@ def walk(
                 break
         else:
             pending.popleft()
+
+
+def dotted(path: Path) -> str:
+    return ".".join(map(str, path))

@@ -36,5 +36,5 @@ def test_arms_stay_apart(classes):
 
 @pytest.mark.parametrize("bad", [{"points_per_class": 0}, {"classes": 0}, {"noise": np.nan}])
 def test_bad_settings(bad):
-    with pytest.raises(ValueError, match="at least one point"):
+    with pytest.raises(ValueError, match=f"{next(iter(bad))} must be"):
         tg.datasets.spirals(**bad)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tinygrad_lc import randomness
 from tinygrad_lc._checks import number, whole
-from tinygrad_lc.check.arguments import ArgNums, Arguments
+from tinygrad_lc.check.arguments import Arguments
 from tinygrad_lc.check.diagnosis import add_evidence, diagnose
 from tinygrad_lc.check.handwritten import WithGradient
 from tinygrad_lc.check.layers import Layer
@@ -18,6 +18,7 @@ from tinygrad_lc.check.reference import compare
 from tinygrad_lc.check.report import GradientError, Report
 from tinygrad_lc.check.subject import NoGradient, Subject, Traced
 from tinygrad_lc.check.verdict import judge
+from tinygrad_lc.transforms.argnums import ArgNums
 
 Function = Callable[..., Any]
 
@@ -27,7 +28,7 @@ def gradcheck(
     *args: Any,
     grad: Function | bool | None = None,
     reference: Function | None = None,
-    argnums: ArgNums = None,
+    argnums: ArgNums | None = None,
     order: int = 1,
     seed: int = 0,
     rtol: float = 0.0,
@@ -77,7 +78,7 @@ def check_layer(
     *inputs: Any,
     reference: Function | None = None,
     parameters: Mapping[str, str] | None = None,
-    argnums: ArgNums = None,
+    argnums: ArgNums | None = None,
     seed: int = 0,
     rtol: float = 0.0,
     raises: bool = True,

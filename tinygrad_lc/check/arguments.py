@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.arrays.operands import SMALL_BYTES
-from tinygrad_lc.check.subject import NoGradient, Variable, is_float, plain
-from tinygrad_lc.engine.tensor import Tensor, wrap
-from tinygrad_lc.nn import Module, Parameter
+from tinygrad_lc.check.subject import NoGradient, Variable, is_float
+from tinygrad_lc.engine.tensor import Tensor, value_of, wrap
+from tinygrad_lc.nn import Module
+from tinygrad_lc.nn.parameter import call_with
+from tinygrad_lc.transforms.argnums import ArgNums, positions
 from tinygrad_lc.transforms.run import Input
-from tinygrad_lc.trees import leaves, map_leaves
+from tinygrad_lc.trees import Path, children, leaves, same_kind
 
-ArgNums = int | Sequence[int] | None
 Builder = Callable[[Sequence[Any]], Any]  # from the variables' values to one argument
 
 
@@ -26,30 +27,28 @@ class Arguments:
     """The arguments of `f`. With `on_tensors` false, it gets arrays in place of any tensors."""
 
     def __init__(
-        self, f: Callable[..., Any], args: Sequence[Any], argnums: ArgNums, on_tensors: bool
+        self, f: Callable[..., Any], args: Sequence[Any], argnums: ArgNums | None, on_tensors: bool
     ) -> None:
         self.variables: list[Variable] = []
-        self.given = [plain(leaf) for leaf in leaves(args)]  # which also refuses endless nesting
+        self.given = [value_of(leaf) for leaf in leaves(args)]  # which also refuses endless nesting
         self._on_tensors = on_tensors
         self._modules: list[Module] = []
-        self._parameters: dict[int, tuple[Tensor, int]] = {}  # by id, with the variable's number
+        self._parameters: dict[Tensor, int] = {}  # each with its variable's number
 
         owner = getattr(f, "__self__", f)
         if isinstance(owner, Module):
             self._add_module(owner, "", chosen=argnums is None or not np.size(argnums))
         is_named, self._is_tuple = argnums is not None, np.ndim(argnums) > 0  # type: ignore[arg-type]
-        chosen = _positions(argnums, len(args)) if is_named else range(len(args))
-        if not self.variables and not any(is_float(x) or isinstance(x, Module) for x in self.given):
-            self._numbers_count = True  # as in gradcheck(f, 2.0)
-        else:
-            self._numbers_count = is_named
+        chosen = range(len(args)) if argnums is None else positions(argnums, len(args))
+        has_arrays = self.variables or any(is_float(x) or isinstance(x, Module) for x in self.given)
+        self._numbers_count = is_named or not has_arrays  # as in gradcheck(f, 2.0)
         names = _names(f, len(args))
         self._builders: dict[int, Builder] = {}
-        self._paths: list[tuple[Any, ...]] = []  # to each variable: a position, then keys
+        self._paths: list[Path] = []  # to each variable: a position, then keys
         for n in dict.fromkeys([*chosen, *range(len(args))]):
             arg = args[n]
             if is_named and n in chosen and _holds_only(arg, "iu"):
-                arg = np.array(plain(arg), np.float64)[()]
+                arg = np.array(value_of(arg), np.float64)[()]
             self._builders[n] = self._builder(arg, names[n], (n,), n in chosen)
 
     def call(self, f: Callable[..., Any], values: Sequence[Any]) -> Any:
@@ -57,28 +56,14 @@ class Arguments:
         args = [self._builders[n](values) for n in range(len(self._builders))]
         if not self._modules and not self._parameters:
             return f(*args)
-        # The function may reach a parameter through a model or a closure, so each stays the same
-        # object, and holds our value for the length of the call.
-        tensors: list[Any] = [
-            (t, type(t), t._value, t._node, t._grad) for t, _ in self._parameters.values()
-        ]
         attributes = [(vars(module), dict(vars(module))) for module in self._modules]
         try:
             for module in self._modules:
                 for name in module._buffers:
                     vars(module)[name] = _widened(vars(module)[name])
-            for tensor, n in self._parameters.values():
-                tensor._value, tensor._node = (
-                    values[n]._value,
-                    values[n]._node or _stand_in(values[n]),
-                )
-                tensor._grad = None
-                if type(tensor) is Tensor:  # a module knows a plain tensor only while it is a leaf
-                    tensor.__class__ = Parameter
-            return map_leaves(_as_it_is_now, f(*args))
+            replacements = {tensor: _tracked(values[n]) for tensor, n in self._parameters.items()}
+            return call_with(replacements, f, *args)
         finally:
-            for tensor, *state in tensors:
-                tensor.__class__, tensor._value, tensor._node, tensor._grad = state
             for current, before in attributes:
                 current.clear()
                 current.update(before)
@@ -120,7 +105,7 @@ class Arguments:
             return items[0] is None or np.ndim(items[0]) >= self.variables[0].value.ndim
         return not isinstance(keys[0], int) or (self._is_tuple and len(items) == 1)
 
-    def _builder(self, arg: Any, name: str, path: tuple[Any, ...], chosen: bool) -> Builder:
+    def _builder(self, arg: Any, name: str, path: Path, chosen: bool) -> Builder:
         if isinstance(arg, Module):
             self._add_module(arg, f"{name}.", chosen)
             return lambda _: arg
@@ -130,26 +115,20 @@ class Arguments:
             if self._on_tensors and isinstance(arg, Tensor) and arg.requires_grad and arg.is_leaf:
                 self._add_parameter(arg, arg.name or name)
                 return lambda _: arg
-            self.variables.append(Variable(name, plain(arg)))
+            self.variables.append(Variable(name, value_of(arg)))
             self._paths.append(path)
             return operator.itemgetter(len(self.variables) - 1)
-        if isinstance(arg, dict):
-            named = {
-                k: self._builder(v, f"{name}[{k!r}]", (*path, k), chosen) for k, v in arg.items()
+        if isinstance(arg, dict | list | tuple):
+            parts = {
+                key: self._builder(part, f"{name}[{key!r}]", (*path, key), chosen)
+                for key, part in children(arg)
             }
-            return lambda values: _dict_like(arg, {k: build(values) for k, build in named.items()})
-        if isinstance(arg, list | tuple):
-            items = [
-                self._builder(item, f"{name}[{n}]", (*path, n), chosen)
-                for n, item in enumerate(arg)
-            ]
-            make = getattr(arg, "_make", type(arg))
-            return lambda values: make([build(values) for build in items])
+            return lambda values: _like(arg, {key: build(values) for key, build in parts.items()})
         if isinstance(arg, Tensor) and self._on_tensors:
-            constant = _widened(plain(arg))
+            constant = _widened(value_of(arg))
             return lambda _: wrap(constant)
-        if isinstance(plain(arg), np.ndarray):
-            return _Constant(plain(arg))
+        if isinstance(value_of(arg), np.ndarray):
+            return _Constant(value_of(arg))
         return lambda _: arg
 
     def _add_module(self, module: Module, prefix: str, chosen: bool) -> None:
@@ -161,9 +140,9 @@ class Arguments:
                 self._add_parameter(parameter, prefix + name)
 
     def _add_parameter(self, tensor: Tensor, name: str) -> None:
-        if id(tensor) not in self._parameters:
-            self._parameters[id(tensor)] = tensor, len(self.variables)
-            self.variables.append(Variable(name, plain(tensor)))
+        if tensor not in self._parameters:
+            self._parameters[tensor] = len(self.variables)
+            self.variables.append(Variable(name, value_of(tensor)))
 
 
 class _Constant:
@@ -185,19 +164,19 @@ def _widened(array: Any) -> Any:
     return array.astype(np.float64) if is_float(array) else copy.copy(array)
 
 
-def _stand_in(tensor: Tensor) -> Input:
-    """A node that nobody differentiates, so that `requires_grad` is the same in every call."""
-    node = Input(tensor._value)
+def _tracked(tensor: Tensor) -> Tensor:
+    """With a node even if nobody differentiates it, so that `requires_grad` never varies."""
+    if tensor.requires_grad:
+        return tensor
+    node = Input(value_of(tensor))
     node.is_open = False
-    return node
+    return wrap(node.value, node)
 
 
-def _as_it_is_now(item: Any) -> Any:
-    return wrap(plain(item), item._node) if isinstance(item, Tensor) else item
-
-
-def _dict_like(original: dict[Any, Any], items: dict[Any, Any]) -> dict[Any, Any]:
-    result = copy.copy(original)
+def _like(original: Any, items: dict[Any, Any]) -> Any:
+    if not isinstance(original, dict):
+        return same_kind(original, items.values())
+    result = copy.copy(original)  # of the same class, with the same default
     result.update(items)
     return result
 
@@ -212,15 +191,6 @@ def _holds_only(arg: Any, kinds: str) -> bool:
         return np.array(arg).dtype.kind in kinds
     except ValueError:  # ragged
         return False
-
-
-def _positions(argnums: Any, count: int) -> list[int]:
-    chosen = [operator.index(n) for n in np.atleast_1d(argnums)]
-    if not all(-count <= n < count for n in chosen):
-        raise TypeError(f"argnums={argnums}, but the call has {count} positional arguments.")
-    if len({n % count for n in chosen}) < len(chosen):
-        raise ValueError(f"argnums={argnums} names one argument twice.")
-    return [n % count for n in chosen]
 
 
 def _names(f: Callable[..., Any], count: int) -> list[str]:

@@ -23,13 +23,14 @@ from tinygrad_lc.check.subject import (
     cotangents,
     float_outputs,
     is_float,
-    joined,
     random_signs,
 )
 from tinygrad_lc.check.verdict import Verdict, judge
 from tinygrad_lc.engine.graph import Node, ancestors, recording
+from tinygrad_lc.engine.tensor import node_of, value_of
 from tinygrad_lc.engine.walk import Contribution, walk
 from tinygrad_lc.transforms.run import Run
+from tinygrad_lc.transforms.vectors import joined
 from tinygrad_lc.trees import leaves
 
 CALLS_PER_RULE = 200  # in a long loop, further calls of one rule are not tested
@@ -115,8 +116,8 @@ def _rule_calls(run: Run, upstream: Vector) -> Iterator[tuple[Node, int, Any]]:
     """Each call of a rule in the backward pass, with its upstream gradient if it got one."""
     seeds: dict[Node, Any] = {}
     for out, g in zip(run.out, cotangents(run, upstream), strict=True):
-        if out._node in run.reached:
-            seeds[out._node] = seeds.get(out._node, 0) + g
+        if (root := node_of(out)) and root in run.reached:
+            seeds[root] = seeds.get(root, 0) + g
     order = [node for node in ancestors(seeds, run.start) if node in run.reached]
     seen: dict[Node, Any] = {}
 
@@ -217,7 +218,7 @@ def _dropped_path(subject: Traced, point: Vector, rng: np.random.Generator) -> s
         return None
     runs = [subject.run(point), subject.run(point + shift)]
     graphs = [
-        [n for n in ancestors(filter(None, (t._node for t in run.out)), run.start)[::-1] if n.op]
+        [n for n in ancestors(filter(None, map(node_of, run.out)), run.start)[::-1] if n.op]
         for run in runs
     ]
     how = "through .detach(), stop_gradient, .numpy(), .item() or no_grad"
@@ -234,7 +235,7 @@ def _dropped_path(subject: Traced, point: Vector, rng: np.random.Generator) -> s
                     f"{node.location} depends on the input, but has left the graph {how}."
                 )
     for out, twin_out in zip(runs[0].out, runs[1].out, strict=False):
-        if out._node not in runs[0].reached and _differ(out._value, twin_out._value):
+        if node_of(out) not in runs[0].reached and _differ(value_of(out), value_of(twin_out)):
             return f"The result depends on the input, but has left the graph {how}."
     return None
 

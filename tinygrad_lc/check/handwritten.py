@@ -16,10 +16,10 @@ from tinygrad_lc.check.subject import (
     Variable,
     Vector,
     float_outputs,
-    joined,
-    plain,
     rounding_of,
 )
+from tinygrad_lc.engine.tensor import value_of
+from tinygrad_lc.transforms.vectors import joined
 
 
 class HandWritten(Subject):
@@ -35,7 +35,7 @@ class HandWritten(Subject):
     def flattened(self, gradients: Sequence[Any]) -> Vector:
         arrays = []
         for (name, value), gradient in zip(self.variables, gradients, strict=True):
-            array = np.asarray(plain(gradient))
+            array = np.asarray(value_of(gradient))
             if array.dtype.kind not in "fiub":
                 raise NoGradient(f"The gradient for {name} is {gradient!r:.60}, not real numbers.")
             if array.shape != value.shape and not array.size == value.size == 1:
@@ -62,7 +62,7 @@ class WithGradient(HandWritten):
 
     def outputs(self, arrays: list[Any]) -> list[Any]:
         result = self.arguments.call(self.f, arrays)
-        return list(map(plain, float_outputs(_pair(result)[0] if self.grad is True else result)))
+        return list(map(value_of, float_outputs(_pair(result)[0] if self.grad is True else result)))
 
     def pullback(self, point: Vector) -> Pullback:
         result = self.arguments.call(self.f if self.grad is True else self.grad, self.arrays(point))

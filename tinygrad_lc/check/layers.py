@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.check.arguments import ArgNums, Arguments
+from tinygrad_lc.check.arguments import Arguments
 from tinygrad_lc.check.handwritten import HandWritten
 from tinygrad_lc.check.subject import (
     Pullback,
@@ -20,20 +20,25 @@ from tinygrad_lc.check.subject import (
     Vector,
     float_outputs,
     is_float,
-    split,
 )
+from tinygrad_lc.transforms.argnums import ArgNums
+from tinygrad_lc.transforms.vectors import split
+from tinygrad_lc.trees import Children, Path, children, dotted, walk
 
-Path = tuple[Any, ...]  # the attributes, keys and positions that lead to an array
 GRADIENT_NAMES = ("d{}", "d_{}", "grad_{}", "grad{}", "{}_grad", "g{}", "{}_gradient")
 PARAMETER_NAME = re.compile(r"(?i)(w|b|weights?|bias(es)?|kernel|gamma|beta|alpha|slope)_?\d*")
-MAX_DEPTH = 8
+MAX_DEPTH = 9
 
 
 class Layer(HandWritten):
     """Each evaluation runs on a fresh copy of the layer, so caches and sums start the same."""
 
     def __init__(
-        self, layer: Any, inputs: Sequence[Any], argnums: ArgNums, named: Mapping[str, str] | None
+        self,
+        layer: Any,
+        inputs: Sequence[Any],
+        argnums: ArgNums | None,
+        named: Mapping[str, str] | None,
     ) -> None:
         self.layer = layer
         self.takes_upstream = bool(inspect.signature(layer.backward).parameters)
@@ -42,12 +47,12 @@ class Layer(HandWritten):
 
         # One trial shows which arrays the layer only reads, and what backward leaves behind.
         trial = copy.deepcopy(layer)
-        before = dict(_contents(trial))
+        before = _contents(trial)
         result = self.arguments.call(trial.forward, self.arrays(self.start))
-        between = dict(_contents(trial))
+        between = _contents(trial)
         size = sum(out.size for out in self._differentiated(result))
         returned = self._backward(trial, result, np.ones(size))
-        after = dict(_contents(trial))
+        after = _contents(trial)
         held = [
             path
             for path, item in before.items()
@@ -71,7 +76,7 @@ class Layer(HandWritten):
             if is_float(item) and item is not between.get(path) and item is not returned
             if id(item) not in known
         }
-        self.unchecked = list(map(_dotted, others))
+        self.unchecked = list(map(dotted, others))
         self.may_be_parameters = any(
             PARAMETER_NAME.fullmatch(str(path[-1])) or after[path].shape in spare_shapes
             for path in others
@@ -85,7 +90,7 @@ class Layer(HandWritten):
             elif len(returned) == len(inputs):
                 argnums = [n for n in self.arguments.positions if returned[n] is not None]
             self.arguments = Arguments(layer.forward, inputs, argnums, on_tensors=False)
-        own = [Variable(_dotted(path), np.asarray(before[path])[()]) for path in self.parameters]
+        own = [Variable(dotted(path), np.asarray(before[path])[()]) for path in self.parameters]
         super().__init__([*self.arguments.variables, *own], self.arguments.given)
 
     def outputs(self, arrays: list[Any]) -> list[Any]:
@@ -96,7 +101,7 @@ class Layer(HandWritten):
             layer, result = self._forward(self.arrays(point))
             returned = self._backward(layer, result, upstream)
             gradients = self.arguments.matching(returned) if self.arguments.variables else []
-            after = dict(_contents(layer))
+            after = _contents(layer)
             return self.flattened([*gradients, *map(after.get, self.parameters.values())])
 
         return backward
@@ -121,10 +126,10 @@ class Layer(HandWritten):
 
     def _forward(self, arrays: list[Any]) -> tuple[Any, Any]:
         # deepcopy takes what it finds in its memo as already copied, which swaps in our arrays.
-        originals = dict(_contents(self.layer))
+        originals = _contents(self.layer)
         own = dict(zip(self.parameters, arrays[len(self.arguments.variables) :], strict=True))
         layer = copy.deepcopy(self.layer, {id(originals[p]): own[p] for p in own if own[p].ndim})
-        contents = dict(_contents(layer))
+        contents = _contents(layer)
         for path, item in contents.items():
             if path in own and not own[path].ndim:  # equal numbers may be one object
                 owner = contents[path[:-1]]
@@ -143,29 +148,23 @@ class Layer(HandWritten):
     def _backward(self, layer: Any, result: Any, upstream: Vector) -> Any:
         if not self.takes_upstream:
             return layer.backward()
-        parts = [part[()] for part in split(upstream, float_outputs(result))]
+        parts = [part[()] for part in split(upstream.copy(), float_outputs(result))]
         if len(parts) > 1 and len(inspect.signature(layer.backward).parameters) == 1:
             return layer.backward(tuple(parts))
         return layer.backward(*parts)
 
 
-def _contents(
-    item: Any, path: Path = (), above: tuple[int, ...] = ()
-) -> Iterator[tuple[Path, Any]]:
+def _contents(layer: Any) -> dict[Path, Any]:
     """All that an object holds in attributes, dicts and lists, and so in the layers inside it."""
-    yield path, item
-    if id(item) in above or len(path) > MAX_DEPTH or inspect.isroutine(item):
-        return
-    children: Any = ()
-    if isinstance(item, dict):
-        children = item.items()
-    elif isinstance(item, list | tuple):
-        children = enumerate(item)
-    elif not inspect.ismodule(item) and not inspect.isclass(item):
-        slots = [name for name in getattr(item, "__slots__", ()) if hasattr(item, name)]
-        children = [*getattr(item, "__dict__", {}).items(), *((n, getattr(item, n)) for n in slots)]
-    for key, child in children:
-        yield from _contents(child, (*path, key), (*above, id(item)))
+    return dict(walk(layer, _inside, max_depth=MAX_DEPTH, every_path=True))
+
+
+def _inside(item: Any) -> Children:
+    if inspect.isroutine(item) or inspect.ismodule(item) or inspect.isclass(item):
+        return ()
+    slots = [name for name in getattr(item, "__slots__", ()) if hasattr(item, name)]
+    attributes = getattr(item, "__dict__", {}) | {name: getattr(item, name) for name in slots}
+    return children(item if isinstance(item, dict | list | tuple) else attributes)
 
 
 def _is_trainable(item: Any) -> bool:
@@ -174,8 +173,8 @@ def _is_trainable(item: Any) -> bool:
 
 def _paired(held: list[Path], before: dict[Path, Any], after: dict[Path, Any]) -> dict[Path, Path]:
     """Find each array's gradient by its name: `dw` for `w`, or `grads["w"]` for `params["w"]`."""
-    lowered = {_dotted(path).lower(): path for path in after}
-    exact = {_dotted(path): path for path in after}
+    lowered = {dotted(path).lower(): path for path in after}
+    exact = {dotted(path): path for path in after}
     pairs: dict[Path, Path] = {}
     for path in held:
         for name in _gradient_names(path):
@@ -200,22 +199,18 @@ def _gradient_names(path: Path) -> Iterator[str]:
         elif key in ("data", "value"):
             spellings.append("grad")
         for spelling in spellings:
-            yield _dotted((*path[:depth], spelling, *path[depth + 1 :]))
-    yield _dotted((*path[:-1], "grads", path[-1]))
+            yield dotted((*path[:depth], spelling, *path[depth + 1 :]))
+    yield dotted((*path[:-1], "grads", path[-1]))
 
 
 def _named(
     named: Mapping[str, str], before: dict[Path, Any], after: dict[Path, Any]
 ) -> dict[Path, Path]:
-    arrays = {_dotted(path): path for path, item in before.items() if _is_trainable(item)}
-    gradients = {_dotted(path): path for path in after}
+    arrays = {dotted(path): path for path, item in before.items() if _is_trainable(item)}
+    gradients = {dotted(path): path for path in after}
     for name, gradient in named.items():
         if name not in arrays:
             raise ValueError(f"The layer has no array of floats {name!r}, only {list(arrays)}.")
         if gradient not in gradients:
             raise ValueError(f"After backward, the layer has no {gradient!r}.")
     return {arrays[name]: gradients[gradient] for name, gradient in named.items()}
-
-
-def _dotted(path: Path) -> str:
-    return ".".join(map(str, path))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
@@ -10,9 +9,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from tinygrad_lc.engine.graph import recording
-from tinygrad_lc.engine.tensor import Tensor, wrap
+from tinygrad_lc.engine.tensor import Tensor, value_of, wrap
 from tinygrad_lc.transforms.derivatives import vjp
 from tinygrad_lc.transforms.run import Run
+from tinygrad_lc.transforms.vectors import joined, places, split
 from tinygrad_lc.trees import leaves
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -42,8 +42,7 @@ class Subject:
     def __init__(self, variables: Sequence[Variable]) -> None:
         self.variables = variables
         self.start = joined([variable.value for variable in variables])
-        ends = [0, *itertools.accumulate(variable.value.size for variable in variables)]
-        self.parts = [slice(*pair) for pair in itertools.pairwise(ends)]
+        self.parts = places([variable.value for variable in variables])
         self.value_rounding = self.gradient_rounding = EPSILON  # until a coarser dtype is seen
         # How far an entry is moved: as its variable's typical entry is, unless that proves wrong.
         self.step_size: Literal["typical", "own", "at least 1"] = "typical"
@@ -58,9 +57,9 @@ class Subject:
 
     def arrays(self, point: Vector) -> list[Any]:
         """Fresh arrays, so that a function that writes to its inputs does no harm."""
-        arrays = split(point, [variable.value for variable in self.variables])
-        pairs = zip(arrays, self.variables, strict=True)
-        return [a[()] if isinstance(v.value, np.generic) else a for a, v in pairs]
+        values = [variable.value for variable in self.variables]
+        pairs = zip(split(point, values), values, strict=True)
+        return [a[()] if isinstance(value, np.generic) else a.copy() for a, value in pairs]
 
     def value(self, point: Vector) -> Vector:
         try:
@@ -103,7 +102,7 @@ class Traced(Subject):
 
     def outputs(self, arrays: list[Any]) -> list[Any]:
         with recording(True):
-            return list(map(plain, self.function(*map(wrap, arrays))))
+            return list(map(value_of, self.function(*map(wrap, arrays))))
 
     def run(self, point: Vector) -> Run:
         with recording(False):  # tensors that the function closes over are constants to us
@@ -147,15 +146,11 @@ def pull(run: Run, upstream: Vector) -> Vector:
 
 def cotangents(run: Run, upstream: Vector) -> list[Any]:
     pairs = zip(split(upstream, run.out), run.out, strict=True)
-    return [part.astype(out.dtype, copy=False) for part, out in pairs]
+    return [part.astype(out.dtype) for part, out in pairs]
 
 
 def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
-
-
-def plain(item: Any) -> Any:
-    return item._current()._value if isinstance(item, Tensor) else item
 
 
 def is_float(item: Any) -> bool:
@@ -175,19 +170,6 @@ def rounding_of(items: Sequence[Any]) -> float:
     """The relative rounding error of the coarsest floats among these."""
     coarse = {item.dtype for item in items if is_float(item) and item.dtype.itemsize < 8}
     return max([float(np.finfo(dtype).eps) for dtype in coarse], default=EPSILON)
-
-
-def joined(arrays: Sequence[Any]) -> Vector:
-    return np.concatenate(arrays, axis=None, dtype=np.float64) if arrays else np.zeros(0)
-
-
-def split(vector: Vector, likes: Sequence[Any]) -> list[np.ndarray]:
-    """Copies of the pieces of a vector, in the shapes of `likes`."""
-    pieces, start = [], 0
-    for like in likes:
-        pieces.append(vector[start : start + like.size].reshape(like.shape).copy())
-        start += like.size
-    return pieces
 
 
 def random_signs(rng: np.random.Generator, size: int) -> Vector:

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tinygrad_lc._checks import number, whole
 from tinygrad_lc.datasets.files import Dataset
 
 
@@ -28,11 +29,8 @@ def spirals(
 
     The recipe is that of Stanford's CS231n notes. The test set is a second draw of equal size.
     """
-    if points_per_class < 1 or classes < 1 or not 0 <= noise < np.inf:
-        raise ValueError(
-            "Spirals need at least one point and one class, and a noise of 0 or more, not "
-            f"points_per_class={points_per_class}, classes={classes} and noise={noise}."
-        )
+    points_per_class = whole("points_per_class", points_per_class)
+    classes, noise = whole("classes", classes), number("noise", noise)
     random = np.random.RandomState(seed)  # the stream that the notes draw from
     labels = np.repeat(np.arange(classes), points_per_class)
     radius = np.tile(np.linspace(0, 1, points_per_class), classes)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from tinygrad_lc._checks import whole
 from tinygrad_lc.ops.labels import check_labels
 
 
@@ -43,13 +44,12 @@ def prepare(
             f"their shapes are {x_train.shape} and {x_test.shape}."
         )
     y_train, y_test = check_labels(y_train, len(x_train)), check_labels(y_test, len(x_test))
-    if not 0 <= num_val < len(x_train):
+    if whole("num_val", num_val, 0) >= len(x_train):
         raise ValueError(
             f"num_val={num_val} must leave some of the {len(x_train)} images to train on. Pass a "
             f"number from 0 to {len(x_train) - 1}."
         )
-    if num_test is not None and num_test < 0:
-        raise ValueError(f"num_test must be 0 or more, or None for all, not {num_test}.")
+    num_test = None if num_test is None else whole("num_test", num_test, 0)
     split = len(x_train) - num_val
     mean_image = x_train[:split].mean(axis=0, dtype=np.float64).astype(dtype, casting="same_kind")
     pixels = mean_image.size

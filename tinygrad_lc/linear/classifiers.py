@@ -8,8 +8,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from tinygrad_lc import randomness
+from tinygrad_lc._checks import number, whole, working_dtype
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.tensor import Tensor, wrap
+from tinygrad_lc.engine.tensor import Tensor, value_of, wrap
 from tinygrad_lc.linear import descent, inputs
 from tinygrad_lc.linear.descent import Cell, DivergenceError, Loss
 from tinygrad_lc.losses import cross_entropy, hinge_loss
@@ -31,7 +32,7 @@ def softmax_loss(W: Any, X: Any, y: Any, reg: float) -> tuple[Array, Array]:
 def _loss_and_gradient(loss: Loss, W: Any, X: Any, y: Any, reg: Any) -> tuple[Array, Array]:
     weights = inputs.matrix(W, "W")
     rows = inputs.matrix(X, "X", columns=len(weights))
-    y, strength = inputs.labels(y, len(rows), weights.shape[1]), inputs.rate(reg, "reg")
+    y, strength = inputs.labels(y, len(rows), weights.shape[1]), number("reg", value_of(reg))
     if any(isinstance(item, Tensor) for item in (W, X, reg)):  # keep their gradients flowing
         W, X = (W if isinstance(W, Tensor) else weights), (X if isinstance(X, Tensor) else rows)
         strength = reg
@@ -72,7 +73,7 @@ class LinearClassifier:
 
         If this raises, the model is as it was.
         """
-        cell = inputs.rate(learning_rate, "learning_rate"), inputs.rate(reg, "reg")
+        cell = number("learning_rate", value_of(learning_rate)), number("reg", value_of(reg))
         X = self._checked(X)
         models, run = self._train_copies(X, y, [cell], num_iters, batch_size, verbose)
         if run.failures:
@@ -84,7 +85,8 @@ class LinearClassifier:
         self, X: np.ndarray, y: Any, cells: Sequence[Cell], steps: int, size: int, verbose: bool
     ) -> tuple[dict[Cell, Self], descent.Descent]:
         """What this model would become in each cell. It stays as it is."""
-        steps, size = inputs.count(steps, "num_iters", 0), inputs.count(size, "batch_size", 1)
+        steps = whole("num_iters", steps, 0, floats=True)
+        size = whole("batch_size", size, floats=True)
         random = copy.deepcopy(self._random)
         if self.W is None:
             y = inputs.labels(y, len(X))
@@ -92,7 +94,7 @@ class LinearClassifier:
         else:
             start = self._weights()
             y = inputs.labels(y, len(X), classes=start.shape[1])
-        start = start.astype(inputs.working_dtype(X))
+        start = start.astype(working_dtype(X.dtype))
         batches = descent.draw_batches(X, y, size, random)
         run = descent.descend(type(self).loss, start, cells, batches, steps, verbose)
 

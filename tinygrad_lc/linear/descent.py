@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
+from tinygrad_lc._checks import working_dtype
 from tinygrad_lc.engine.graph import Array, ancestors, recording
-from tinygrad_lc.engine.tensor import Tensor, wrap
+from tinygrad_lc.engine.tensor import Tensor, start_of, wrap
 from tinygrad_lc.engine.walk import walk
 from tinygrad_lc.linear import inputs
 
@@ -35,7 +36,7 @@ def draw_batches(
     X: np.ndarray, y: np.ndarray, batch_size: int, random: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Endless batches of distinct rows, converted to floats only as they are drawn."""
-    dtype = inputs.working_dtype(X)
+    dtype = working_dtype(X.dtype)
     if X.strides[1] != X.itemsize:  # as from a DataFrame: each row is scattered over memory
         X = np.ascontiguousarray(X)
     while True:
@@ -114,7 +115,7 @@ class _Stack:
         # them therefore gives lr * dW for all the cells at once.
         shape = sample_losses.shape
         upstream = np.broadcast_to(self.learning_rates[:, None] / shape[1], shape)
-        root, seed = sample_losses._seed(upstream)
+        root, seed = start_of(sample_losses, upstream)
         # The bare walk, since backward() would copy the result, and raise for all the cells if
         # one had a NaN. Here that cell's next loss gives it away.
         order = ancestors([root])

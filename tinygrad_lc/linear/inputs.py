@@ -1,27 +1,16 @@
 """Checks on what users pass in. All of them run before any model is changed."""
 
-import math
-import numbers
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from tinygrad_lc.arrays.conversion import real_array
-from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.engine.tensor import value_of
 from tinygrad_lc.ops.labels import check_labels
 
 CHUNK_ENTRIES = 2**22  # temporary arrays stay about this small, however large X is
 MAX_CLASSES = 100_000
-
-
-def plain(data: Any) -> Any:
-    return data.numpy() if isinstance(data, Tensor) else data
-
-
-def working_dtype(X: np.ndarray) -> np.dtype:
-    """float32 if it holds X exactly, as it does uint8 pixels, and float64 otherwise."""
-    return np.promote_types(X.dtype, np.float32)
 
 
 def row_chunks(rows: int, width: int) -> Iterator[slice]:
@@ -53,7 +42,7 @@ def _numbers(data: Any, name: str) -> np.ndarray:
     if hasattr(data, "toarray"):
         raise TypeError(f"{name} is a sparse matrix. Pass {name}.toarray().")
     try:
-        array = plain(data)
+        array = value_of(data)
         array = array if isinstance(array, np.ndarray) else np.asanyarray(array)
         if array.dtype == object:  # a DataFrame that mixes, say, booleans and floats
             array = array.astype(np.float64)
@@ -79,25 +68,6 @@ def _check_finite(array: np.ndarray, name: str) -> None:
 
 def labels(y: Any, rows: int, classes: int = MAX_CLASSES, name: str = "y") -> np.ndarray:
     try:
-        return check_labels(plain(y), rows, classes)
+        return check_labels(value_of(y), rows, classes)
     except (TypeError, ValueError) as error:
         raise type(error)(f"In {name}: {error}") from None
-
-
-def rate(value: Any, name: str) -> float:
-    """A learning rate or a penalty's strength."""
-    value = plain(value)
-    if isinstance(value, np.ndarray):
-        value = value[()]
-    if not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, not {value!r}.")
-    number: Any = 1.0 * (value.item() if isinstance(value, np.generic) else value)  # can be traced
-    if not 0 <= number < math.inf:
-        raise ValueError(f"{name} must be finite and not negative, but it is {value}.")
-    return number
-
-
-def count(value: Any, name: str, least: int) -> int:
-    if not isinstance(value, numbers.Real) or not float(value).is_integer() or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(float(value))

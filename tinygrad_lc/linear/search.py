@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc._checks import number
+from tinygrad_lc.engine.tensor import value_of
 from tinygrad_lc.linear import descent, inputs
 from tinygrad_lc.linear.classifiers import LinearClassifier, LinearSVM
 from tinygrad_lc.linear.descent import Cell
@@ -91,4 +93,4 @@ def _axis(values: Any, name: str) -> list[float]:
     listed = list(values) if np.iterable(values) else [values]
     if not listed:
         raise ValueError(f"{name} is empty. Give at least one value.")
-    return list(dict.fromkeys(inputs.rate(value, f"Each of {name}") for value in listed))
+    return list(dict.fromkeys(number(f"Each of {name}", value_of(value)) for value in listed))

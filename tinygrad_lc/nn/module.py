@@ -14,6 +14,7 @@ from tinygrad_lc.arrays.conversion import real_array
 from tinygrad_lc.engine.graph import current_stage, stage
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.nn.parameter import float_dtype, is_parameter, overwrite
+from tinygrad_lc.trees import Children, children, dotted, walk
 
 _switching: set[int] = set()  # the modules whose train() is under way
 
@@ -65,9 +66,8 @@ class Module:
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The modules that this one holds directly."""
-        for name, item in _contents(vars(self), seen={id(self)}, enter_modules=False):
-            if isinstance(item, Module):
-                yield name, item
+        found = _contents(self, enter_modules=False)
+        return iter([(name, x) for name, x in found if isinstance(x, Module) and x is not self])
 
     def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
         """Every parameter once, under the first dotted name that leads to it."""
@@ -95,7 +95,7 @@ class Module:
 
     def _buffer_places(self) -> list[tuple[str, Module, str]]:
         return [
-            (_joined(path, name), module, name)
+            (f"{path}.{name}" if path else name, module, name)
             for path, module in self.named_modules()
             for name in module._buffers
             if getattr(module, name, None) is not None
@@ -229,31 +229,27 @@ def clear_gradient(parameter: Tensor, set_to_none: bool) -> None:
     parameter._grad = np.zeros(parameter.shape, parameter.dtype) if keep else None
 
 
-def _contents(
-    item: Any, name: str = "", seen: set[int] | None = None, enter_modules: bool = True
-) -> Iterator[tuple[str, Module | Tensor]]:
-    """Each module and tensor in `item` once, in the order of assignment, with its dotted name."""
-    seen = set() if seen is None else seen
-    if id(item) in seen:
-        return
-    seen.add(id(item))
-    if isinstance(item, Module | Tensor):
-        yield name, item
-    if isinstance(item, Module) and enter_modules:
-        item = vars(item)
-    if isinstance(item, set | frozenset) and any(isinstance(x, Module | Tensor) for x in item):
-        raise TypeError(f"{name!r} is a set, whose order changes between runs. Use a list.")
-    if isinstance(item, dict | list | tuple):
-        for key, part in item.items() if isinstance(item, dict) else enumerate(item):
-            if isinstance(part, _SEARCHED):
-                yield from _contents(part, _joined(name, key), seen, enter_modules)
+def _contents(root: Any, enter_modules: bool = True) -> Iterator[tuple[str, Module | Tensor]]:
+    """Each module and tensor in `root` once, in the order of assignment, with its dotted name."""
+
+    def inside(item: Any) -> Children:
+        if isinstance(item, Tensor):
+            return ()
+        if isinstance(item, Module) and (enter_modules or item is root):
+            item = vars(item)
+        return [pair for pair in children(item) if isinstance(pair[1], _SEARCHED)]
+
+    for path, item in walk(root, inside):
+        if isinstance(item, _FOUND):
+            yield dotted(path), item
+        elif isinstance(item, set | frozenset) and any(isinstance(x, _FOUND) for x in item):
+            raise TypeError(
+                f"{dotted(path)!r} is a set, whose order changes between runs. Use a list."
+            )
 
 
-_SEARCHED = (Module, Tensor, dict, list, tuple, set, frozenset)
-
-
-def _joined(path: str, key: Any) -> str:
-    return f"{path}.{key}" if path else str(key)
+_FOUND = (Module, Tensor)
+_SEARCHED = (*_FOUND, dict, list, tuple, set, frozenset)
 
 
 def _may_replace_parameter(value: Any) -> bool:
@@ -263,6 +259,6 @@ def _may_replace_parameter(value: Any) -> bool:
 
 def _name_parameters(name: str, value: Module | Tensor) -> None:
     """Lengthen "weight" to "hidden.weight" as a layer is put in place, for messages."""
-    for path, item in _contents(value, name):
+    for path, item in _contents({name: value}):
         if is_parameter(item) and (item.name is None or path.endswith(f".{item.name}")):
             item.name = path

@@ -1,12 +1,17 @@
 """The tensors that a model learns."""
 
+from collections.abc import Callable, Mapping
 from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tinygrad_lc import randomness
-from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.engine.graph import Array, Node
+from tinygrad_lc.engine.tensor import Tensor, node_of, value_of, wrap
+from tinygrad_lc.trees import map_leaves
+
+_replaced: set[int] = set()  # the parameters that hold another tensor's value, in `call_with`
 
 
 class Parameter(Tensor):
@@ -37,7 +42,8 @@ class Parameter(Tensor):
 
 def is_parameter(item: Any) -> TypeGuard[Tensor]:
     return isinstance(item, Parameter) or (
-        isinstance(item, Tensor) and item.requires_grad and item.is_leaf
+        isinstance(item, Tensor)
+        and (id(item) in _replaced or (item.requires_grad and item.is_leaf))
     )
 
 
@@ -67,3 +73,32 @@ def overwrite(parameter: Tensor, value: np.ndarray) -> None:
         parameter._node.value = value
     if parameter._grad is not None and parameter._grad.dtype != value.dtype:
         parameter._grad = parameter._grad.astype(value.dtype)
+
+
+def call_with(replacements: Mapping[Tensor, Any], f: Callable[..., Any], *args: Any) -> Any:
+    """`f(*args)`, while each parameter stands for its replacement, which gets its gradient.
+
+    `f` may reach a parameter through a model, a closure or two tied layers. So each stays the same
+    object, and only holds the other's value and node until the call is over.
+    """
+    new = [(p, value_of(other), node_of(other), None) for p, other in replacements.items()]
+    old = [(p, value_of(p), node_of(p), p.grad) for p in replacements]
+    ours = set(map(id, replacements)) - _replaced  # the rest are an outer call's
+    try:
+        _replaced.update(ours)
+        for state in new:
+            _hold(*state)
+        return map_leaves(_as_it_is_now, f(*args))
+    finally:
+        for state in old:
+            _hold(*state)
+        _replaced.difference_update(ours)
+
+
+def _hold(parameter: Tensor, value: Array, node: Node | None, gradient: Any) -> None:
+    parameter._value, parameter._node, parameter._grad = value, node, gradient
+
+
+def _as_it_is_now(item: Any) -> Any:
+    """A result may be a parameter, or a view of one, which is about to change back."""
+    return wrap(value_of(item), node_of(item)) if isinstance(item, Tensor) else item

@@ -7,6 +7,7 @@ import numpy as np
 
 from tinygrad_lc._checks import number
 from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.transforms.vectors import joined
 
 
 def clip_grad_norm_(
@@ -23,7 +24,7 @@ def clip_grad_norm_(
     max_norm = max_norm if max_norm == math.inf else number("max_norm", max_norm)
     gradients = _gradients(parameters)
     # In float64, since the squares of an exploding float32 gradient overflow.
-    entries = np.concatenate([np.zeros(1), *gradients], axis=None, dtype=np.float64)
+    entries = joined([np.zeros(1), *gradients])
     order = float(norm_type)
     if not order > 0:
         raise ValueError(f"norm_type must be above 0, not {norm_type!r}.")

@@ -1,12 +1,13 @@
 """Parameters laid end to end, so that an update costs a few NumPy calls however many they are."""
 
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc._checks import working_dtype
+from tinygrad_lc.engine.tensor import Tensor, value_of
 from tinygrad_lc.nn.parameter import overwrite
+from tinygrad_lc.transforms.vectors import joined, places
 
 State = dict[str, Any]  # "step", and arrays shaped like the parameter
 
@@ -16,28 +17,22 @@ class Bundle:
 
     def __init__(self, group: dict[str, Any], parameters: list[Tensor], states: list[State]):
         self.group, self.parameters, self.states = group, parameters, states
-        ends = list(accumulate(parameter.size for parameter in parameters))
-        self.places = [
-            (slice(end - p.size, end), p.shape) for p, end in zip(parameters, ends, strict=True)
-        ]
+        self.places = list(zip(places(parameters), [p.shape for p in parameters], strict=True))
         self.dtype = parameters[0].dtype
-        self.grad = np.empty(ends[-1], working_dtype(self.dtype))
+        self.grad = np.empty(sum(p.size for p in parameters), working_dtype(self.dtype))
         self.step: int = states[0].get("step", 0)
         self.moments = {
-            name: self._joined([state[name] for state in states])
+            name: joined([state[name] for state in states], self.grad.dtype)
             for name in states[0]
             if name != "step"
         }
         self._shared = 0  # how many of the moments the states have views of
 
-    def _joined(self, arrays: list[Any]) -> np.ndarray:
-        return np.concatenate(arrays, axis=None, out=np.empty_like(self.grad))
-
     def collect_gradients(self) -> np.ndarray:
         return np.concatenate([p.grad for p in self.parameters], axis=None, out=self.grad)
 
     def copy_of_weights(self) -> np.ndarray:
-        return self._joined([parameter._value for parameter in self.parameters])
+        return joined([value_of(p) for p in self.parameters], self.grad.dtype)
 
     def hand_back(self, weights: np.ndarray) -> None:
         """Give each parameter its part of the new weights, and its state the new moments."""
@@ -57,7 +52,3 @@ class Bundle:
         threshold = np.finfo(self.grad.dtype).tiny * 1e6
         for moment in self.moments.values():
             moment *= np.abs(moment) >= threshold
-
-
-def working_dtype(dtype: np.dtype) -> np.dtype:
-    return np.promote_types(dtype, np.float32)  # float16 cannot hold eps

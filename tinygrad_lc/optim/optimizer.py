@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc import randomness
-from tinygrad_lc._checks import check_keys, saved_array, whole
+from tinygrad_lc._checks import check_keys, saved_array, whole, working_dtype
 from tinygrad_lc.engine.graph import recording
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.nn.module import Module, clear_gradient
-from tinygrad_lc.optim.bundle import Bundle, State, working_dtype
+from tinygrad_lc.optim.bundle import Bundle, State
 
 Group = dict[str, Any]
 Moments = dict[str, np.ndarray]
@@ -135,10 +135,10 @@ class Optimizer:
 
     def _current_bundles(self) -> list[Bundle]:
         wanted = [
-            (id(group), id(parameter), parameter._grad.dtype)
+            (id(group), id(parameter), parameter.grad.dtype)
             for group in self.param_groups
             for parameter in group["params"]
-            if parameter._grad is not None
+            if parameter.grad is not None
         ]
         if not wanted:
             raise RuntimeError(
@@ -154,7 +154,7 @@ class Optimizer:
     def _sort(self, group: Group) -> list[Bundle]:
         alike = defaultdict(list)
         for parameter in group["params"]:
-            if parameter._grad is not None:
+            if parameter.grad is not None:
                 state = self._state[parameter]
                 alike[parameter.dtype, state.get("step", 0), frozenset(state)].append(parameter)
         return [Bundle(group, some, [self._state[p] for p in some]) for some in alike.values()]
