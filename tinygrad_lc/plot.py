@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from tinygrad_lc._extras import needs_extra
 from tinygrad_lc.engine.graph import no_grad
 from tinygrad_lc.engine.tensor import value_of
 from tinygrad_lc.linear import Search, inputs
+from tinygrad_lc.nn.module import Module, in_mode
 
 with needs_extra("plot", "tg.plot"):
     import matplotlib.pyplot as plt
@@ -177,9 +179,8 @@ def decision_boundary(model: Any, X: Any, y: Any, resolution: int = 300) -> Figu
 
     low, high = points[:, :2].min(axis=0).astype(float), points[:, :2].max(axis=0).astype(float)
     margin = np.where(high > low, 0.1 * (high - low), 1)
-    ticks = np.linspace(
-        low - margin, high + margin, whole("resolution", resolution, 2, floats=True)
-    )
+    resolution = whole("resolution", resolution, 2, floats=True)
+    ticks = np.linspace(low - margin, high + margin, resolution)
     across, up = np.meshgrid(*ticks.T)
     grid = np.ones((across.size, points.shape[1]), working_dtype(points.dtype))
     grid[:, 0], grid[:, 1] = across.ravel(), up.ravel()
@@ -214,15 +215,8 @@ def decision_boundary(model: Any, X: Any, y: Any, resolution: int = 300) -> Figu
 
 def _classify(model: Any, grid: Any, y: np.ndarray) -> np.ndarray:
     # Dropout would speckle the picture, and batch norm would learn from the grid.
-    modes = [(module, module.training) for module in getattr(model, "modules", list)()]
-    try:
-        for module, _ in modes:
-            module.training = False
-        with no_grad():
-            out = np.asarray(getattr(model, "predict", model)(grid))
-    finally:
-        for module, was_training in modes:
-            module.training = was_training
+    with in_mode(model, training=False) if isinstance(model, Module) else nullcontext(), no_grad():
+        out = np.asarray(getattr(model, "predict", model)(grid))
 
     if out.shape[:1] != (len(grid),) or out.ndim > 2:
         raise ValueError(

@@ -1,7 +1,6 @@
 """The usual training loop, for when you do not need to write your own."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from tinygrad_lc import losses, randomness
 from tinygrad_lc._checks import number, whole
 from tinygrad_lc.engine.graph import Array, no_grad
 from tinygrad_lc.engine.tensor import Tensor, value_of
-from tinygrad_lc.nn import Module
+from tinygrad_lc.nn.module import Module, in_mode
 from tinygrad_lc.nn.normalization import BatchNorm
 from tinygrad_lc.nn.utils import clip_grad_norm_
 from tinygrad_lc.ops.labels import check_labels
@@ -41,7 +40,7 @@ def minibatches(
 
 def predict(model: Module, X: Any, batch_size: int = 128) -> np.ndarray:
     """The model's output for each row, in `eval()` mode, a batch at a time and with no graph."""
-    with _mode(model, training=False), no_grad():
+    with in_mode(model, training=False), no_grad():
         dtype = _dtype_of(model)
         batches = minibatches(X, batch_size=batch_size, shuffle=False)
         return np.concatenate([np.asarray(_output(model, _cast(x, dtype))) for x in batches])
@@ -91,7 +90,10 @@ def fit(
     needs_two_rows = any(isinstance(module, BatchNorm) for module in model.modules())
 
     total = whole("epochs", epochs, 0) * len(_row_batches(len(X), batch_size, shuffle=False))
-    with tqdm(total=total, unit="batch", disable=not progress) as bar, _mode(model, training=True):
+    with (
+        tqdm(total=total, unit="batch", disable=not progress) as bar,
+        in_mode(model, training=True),
+    ):
         for epoch in range(1, epochs + 1):
             bar.set_description(f"epoch {epoch}/{epochs}", refresh=False)
             batches = _row_batches(len(X), batch_size, shuffle=True)
@@ -243,14 +245,3 @@ def _cast(batch: Array, dtype: np.dtype | None) -> Array:
     return (
         batch.astype(dtype, copy=False) if dtype is not None and batch.dtype.kind == "f" else batch
     )
-
-
-@contextmanager
-def _mode(model: Module, training: bool) -> Iterator[None]:
-    before = [(module, module.training) for module in model.modules()]
-    model.train(training)
-    try:
-        yield
-    finally:
-        for module, was_training in before:
-            module.training = was_training

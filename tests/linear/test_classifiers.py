@@ -126,7 +126,7 @@ def test_a_state_shares_no_memory():
 @pytest.mark.parametrize(
     "change, cause",
     [
-        ({"extra": 1}, "has the keys"),
+        ({"extra": 1}, "Unexpected: 'extra'"),
         ({"classifier": "SoftmaxClassifier"}, "not of a LinearSVM"),
         ({"W": W[:4]}, r"\(5, 3\), but the state has \(4, 3\)"),
         ({"W": None}, "the state has none"),

@@ -57,9 +57,11 @@ class Subject:
 
     def arrays(self, point: Vector) -> list[Any]:
         """Fresh arrays, so that a function that writes to its inputs does no harm."""
-        values = [variable.value for variable in self.variables]
-        pairs = zip(split(point, values), values, strict=True)
-        return [a[()] if isinstance(value, np.generic) else a.copy() for a, value in pairs]
+        arrays = []
+        for part, (_, value) in zip(self.parts, self.variables, strict=True):
+            array = point[part].reshape(value.shape)
+            arrays.append(array[()] if isinstance(value, np.generic) else array.copy())
+        return arrays
 
     def value(self, point: Vector) -> Vector:
         try:

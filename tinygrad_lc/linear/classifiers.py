@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from tinygrad_lc import randomness
-from tinygrad_lc._checks import number, whole, working_dtype
+from tinygrad_lc._checks import check_keys, number, whole, working_dtype
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor, value_of, wrap
 from tinygrad_lc.linear import descent, inputs
@@ -128,12 +128,7 @@ class LinearClassifier:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take on a saved state. If it does not fit, raise and leave the model as it was."""
         expected, name = self.state_dict(), type(self).__name__
-        if not isinstance(state, Mapping) or state.keys() != expected.keys():
-            found = list(state)[:10] if isinstance(state, Mapping) else type(state).__name__
-            raise ValueError(
-                f"The state of a {name} has the keys {list(expected)}, but got {found}. Pass what "
-                "its state_dict() returned."
-            )
+        check_keys(state, expected, name)
         if state["classifier"] != name:
             raise ValueError(
                 f"This state is of a {state['classifier']!r}, not of a {name}. Load it into that "

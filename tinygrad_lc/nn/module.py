@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
@@ -222,6 +223,18 @@ class Module:
         rows = [f"{text:{width}}{count:{digits},}" if count else text for text, count in lines]
         footer = f"{total:,} parameters" + (f", of which {frozen:,} frozen" if frozen else "")
         return "\n".join([*rows, footer])
+
+
+@contextmanager
+def in_mode(model: Module, training: bool) -> Iterator[None]:
+    """Switch a model for the length of a block. Then each part has its own mode again."""
+    before = [(module, module.training) for module in model.modules()]
+    model.train(training)
+    try:
+        yield
+    finally:
+        for module, was_training in before:
+            module.training = was_training
 
 
 def clear_gradient(parameter: Tensor, set_to_none: bool) -> None:

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from tinygrad_lc import ops
 from tinygrad_lc._checks import number, whole
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.engine.tensor import value_of
 from tinygrad_lc.nn.inputs import floats, shape_error
 from tinygrad_lc.nn.module import Module
 from tinygrad_lc.nn.parameter import Parameter, float_dtype
@@ -69,7 +69,7 @@ class BatchNorm(Module):
             )
         standard, mean, variance = ops.standardize(x, axis=(0, *range(2, x.ndim)), eps=self.eps)
         if self.training and self.track_running_stats:
-            self._track(_values(mean), _values(variance) * (count / (count - 1)))
+            self._track(value_of(mean), value_of(variance) * (count / (count - 1)))
         return _scale_and_shift(standard, weight, bias)
 
     def _track(self, mean: np.ndarray, variance: np.ndarray) -> None:
@@ -79,15 +79,11 @@ class BatchNorm(Module):
         share = 1 / int(self.num_batches_tracked) if self.momentum is None else self.momentum
         for name, new in (("running_mean", mean), ("running_var", variance)):
             old = getattr(self, name)
-            setattr(self, name, ((1 - share) * old + share * new).astype(old.dtype))
+            setattr(self, name, ((1 - share) * old + share * new.ravel()).astype(old.dtype))
 
 
 def _by_channel(vector: Array, x: Array) -> Array:
     return vector if vector is None or x.ndim == 2 else vector.reshape(-1, *[1] * (x.ndim - 2))
-
-
-def _values(statistic: Array) -> np.ndarray:
-    return (statistic.numpy() if isinstance(statistic, Tensor) else statistic).ravel()
 
 
 class BatchNorm1d(BatchNorm):
