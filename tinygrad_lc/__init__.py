@@ -3,14 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tinygrad_lc import losses, ops
+from tinygrad_lc import losses, ops, wiring
 from tinygrad_lc._memory import keep_freed_memory
-from tinygrad_lc.arrays.conversion import LostGradientError
-from tinygrad_lc.arrays.dispatch import UnsupportedError
+from tinygrad_lc.arrays.conversion import LostGradientError, tensor
+from tinygrad_lc.arrays.dispatch import UnsupportedError, op
 from tinygrad_lc.arrays.sparse import Sparse
-from tinygrad_lc.engine.graph import no_grad, stage
-from tinygrad_lc.engine.op import Op, op
-from tinygrad_lc.engine.tensor import Tensor, tensor
+from tinygrad_lc.engine.op import Op
+from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.scopes import no_grad, stage
 from tinygrad_lc.transforms.derivatives import grad, hvp, jvp, value_and_grad, vjp
 from tinygrad_lc.transforms.jacobians import hessian, jacobian
 from tinygrad_lc.transforms.vectors import flatten

@@ -9,11 +9,11 @@ import numpy as np
 
 from tinygrad_lc import ops
 from tinygrad_lc.arrays.operands import operand
-from tinygrad_lc.engine.graph import Array, stage
+from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.ops.dtypes import as_array, floating
-from tinygrad_lc.ops.labels import check_scores
-from tinygrad_lc.ops.shortcuts import except_at_label
+from tinygrad_lc.safety.labels import check_scores
+from tinygrad_lc.scopes import stage
 
 __all__ = [
     "binary_cross_entropy",
@@ -67,18 +67,31 @@ def _violations(scores: Any, labels: Any, margin: float, include_true_class: boo
     scores, labels = _class_scores(scores), operand(labels)
     with stage("true-class score"):
         true_scores = ops.gather(scores, labels, keepdims=True)
-    with stage("score difference"):
-        if type(margin) not in (int, float):  # a NumPy float64 would widen float32 scores
-            margin = as_array(margin, scores.dtype)
-        # A zero in this matrix leaves the true class out. Taking its margin off the final loss
-        # instead would cancel badly in float32.
-        if include_true_class:
-            minus_margins = np.ones(scores.shape, scores.dtype) * -margin
-        else:
-            minus_margins = except_at_label(-margin, labels, scores.shape[1], scores.dtype)
-        differences = ops.subtract(ops.subtract(scores, true_scores), minus_margins)
+    minus_margin = _minus_margin(scores, labels, margin, include_true_class)
+    with stage("score difference", minus_margin=minus_margin):
+        gap = _named("gap", ops.subtract(scores, true_scores))
+        differences = ops.subtract(gap, minus_margin)
     with stage("clip"):
         return ops.relu(differences)
+
+
+def _minus_margin(scores: Array, labels: Array, margin: Any, include_true_class: bool) -> Array:
+    """-margin for each class that counts, and 0 for one that does not.
+
+    Taking the true class's margin off the final loss instead would cancel badly in float32.
+    """
+    if type(margin) not in (int, float):  # a NumPy float64 would widen float32 scores
+        margin = as_array(margin, scores.dtype)
+    if include_true_class:
+        return np.ones(scores.shape, scores.dtype) * -margin
+    is_label = labels.reshape(-1, 1) == np.arange(scores.shape[1])
+    return (~is_label).astype(scores.dtype) * -margin
+
+
+def _named(name: str, value: Array) -> Array:
+    if isinstance(value, Tensor):
+        value.name = name
+    return value
 
 
 def cross_entropy(scores: Any, labels: Any, *, reduction: Reduction = "mean") -> Array:

@@ -16,7 +16,7 @@ import numpy as _np
 
 from tinygrad_lc.arrays.dispatch import IMPLEMENTATIONS, UnsupportedError
 from tinygrad_lc.arrays.operands import holds_tensor, operand
-from tinygrad_lc.engine.tensor import Tensor, wrap
+from tinygrad_lc.engine.tensor import Tensor, value_of, wrap
 from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.indexing import stored_as
 
@@ -142,7 +142,9 @@ def array(
     result = operand(object)
     if dtype is not None:
         result = stored_as(result, dtype)
-    is_laid_out = order not in ("C", "F") or getattr(result._value, "flags", {order: True})[order]
+    is_laid_out = (
+        order not in ("C", "F") or getattr(value_of(result), "flags", {order: True})[order]
+    )
     if (copy and result is object) or not is_laid_out:
         result = result.copy(order or "K")
     if copy is False and result is not object:
@@ -230,19 +232,15 @@ class vectorize(_np.vectorize):
 # ---- asking what something is: a tensor counts as what NumPy would have in its place
 
 
-def _as_numpy_has_it(thing: Any) -> Any:
-    return thing._value if isinstance(thing, Tensor) else thing
-
-
 def isscalar(element: Any) -> bool:
     """`numpy.isscalar`, which is true of a tensor such as `x[0]` or `x.sum()`."""
-    return _np.isscalar(_as_numpy_has_it(element))
+    return _np.isscalar(value_of(element))
 
 
 class _CountsTensors(type):
     def __instancecheck__(cls, instance: Any) -> bool:
         if cls is ndarray:
-            return isinstance(_as_numpy_has_it(instance), _np.ndarray)
+            return isinstance(value_of(instance), _np.ndarray)
         return super().__instancecheck__(instance)  # a user's subclass
 
 

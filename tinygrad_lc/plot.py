@@ -9,10 +9,10 @@ import numpy as np
 
 from tinygrad_lc._checks import whole, working_dtype
 from tinygrad_lc._extras import needs_extra
-from tinygrad_lc.engine.graph import no_grad
 from tinygrad_lc.engine.tensor import value_of
 from tinygrad_lc.linear import Search, inputs
 from tinygrad_lc.nn.module import Module, in_mode
+from tinygrad_lc.scopes import no_grad
 
 with needs_extra("plot", "tg.plot"):
     import matplotlib.pyplot as plt

@@ -8,14 +8,15 @@ from tqdm.auto import tqdm
 
 from tinygrad_lc import losses, randomness
 from tinygrad_lc._checks import number, whole
-from tinygrad_lc.engine.graph import Array, no_grad
+from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor, value_of
 from tinygrad_lc.nn.module import Module, in_mode
 from tinygrad_lc.nn.normalization import BatchNorm
 from tinygrad_lc.nn.utils import clip_grad_norm_
-from tinygrad_lc.ops.labels import check_labels
 from tinygrad_lc.optim import Adam, Optimizer
 from tinygrad_lc.optim.lr_scheduler import LRScheduler
+from tinygrad_lc.safety.labels import check_labels
+from tinygrad_lc.scopes import no_grad
 
 History = dict[str, list[float]]
 Measure = Callable[[Array, Array], Any]  # of the model's output and the targets

@@ -16,8 +16,6 @@ from tinygrad_lc.arrays.results import pick
 from tinygrad_lc.engine.graph import ancestors
 from tinygrad_lc.trees import leaves
 
-MISSING = "Op._missing_rule.<locals>.missing"
-
 
 def built_in_rules():
     """Those of every op in the package, whether or not it is public."""
@@ -27,7 +25,7 @@ def built_in_rules():
         for op in ops
         if op.__module__.startswith("tinygrad_lc.") and op is not pick
         for argument, rule in zip(op.arguments, op.rules, strict=True)
-        if rule.__qualname__ != MISSING
+        if rule
     }
 
 

@@ -53,7 +53,7 @@ def test_the_engine_sums_broadcast_axes_and_keeps_the_dtype(call):
 def test_a_missing_rule_names_the_op_and_the_argument():
     with pytest.raises(NotImplementedError, match=r"scaled_product\.backward\('b'\)"):
         tg.grad(scaled_product, 1)(1.0, 2.0)
-    with pytest.raises(ValueError, match="no positional argument 'scale'"):
+    with pytest.raises(ValueError, match="no argument 'scale'"):
         scaled_product.backward("scale")
 
 

@@ -8,7 +8,7 @@ import pytest
 import scipy.special
 
 import tinygrad_lc as tg
-from tinygrad_lc.stepper.formulas import is_built_in, lessons
+from tinygrad_lc.stepper.formulas import lessons
 
 
 def built_in_rules():
@@ -20,9 +20,10 @@ def built_in_rules():
     found = [item for module in modules for item in vars(module).values() if type(item) is tg.Op]
     return {
         (op.name, argument): op
-        for op in filter(is_built_in, found)
+        for op in found
+        if op.is_built_in
         for argument, rule in zip(op.arguments, op.rules, strict=True)
-        if rule.__name__ != "missing"
+        if rule
     }
 
 

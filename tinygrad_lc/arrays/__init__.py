@@ -1,1 +1,13 @@
-"""What makes a tensor act as an ndarray."""
+"""What makes a tensor act as an ndarray.
+
+dispatch.py    the table from NumPy's functions to ours, and `@op`
+methods.py     ndarray's operators and methods, as other spellings of those functions
+protocols.py   how NumPy, `copy` and `pickle` reach a tensor
+conversion.py  from data to a tensor and back, without losing a gradient
+operands.py    before a forward: arguments that are not tensors
+results.py     after a forward: views, tuples and whole numbers
+writes.py      `t += x`, `t[i] = x` and the setters
+views.py       how a view and its base stay in step
+sparse.py      gradients that are mostly zeros
+standins.py    arrays whose values cannot be read yet
+"""

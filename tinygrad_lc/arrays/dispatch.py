@@ -6,9 +6,10 @@ import inspect
 import sys
 from collections.abc import Callable
 from functools import cache, cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
-from tinygrad_lc.engine.tracing import note_definition
+from tinygrad_lc.arrays.standins import note_definition
+from tinygrad_lc.engine.op import Op
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Parameter = inspect.Parameter
@@ -54,13 +55,42 @@ IMPLEMENTATIONS: dict[Any, Implementation] = {}
 
 def implements(*functions: Any) -> Callable[[Function], Function]:
     """Send these functions here when they meet a tensor. For functions composed of ops."""
+    return lambda ours: _register(ours, functions)
 
-    def register(ours: Function) -> Function:
-        IMPLEMENTATIONS.update(dict.fromkeys(functions, Implementation(ours)))
-        note_definition()
-        return ours
 
-    return register
+def _register(ours: Function, functions: tuple[Any, ...]) -> Function:
+    IMPLEMENTATIONS.update(dict.fromkeys(functions, Implementation(ours)))
+    note_definition()
+    return ours
+
+
+@overload
+def op(forward: Callable[..., Any], /) -> Op: ...
+@overload
+def op(
+    *, elementwise: bool = False, implements: Any = (), needs_values: bool = False
+) -> Callable[..., Op]: ...
+def op(
+    forward: Any = None,
+    /,
+    *,
+    elementwise: bool = False,
+    implements: Any = (),
+    needs_values: bool = False,
+) -> Any:
+    """Turn a NumPy function into an op. Arrays are positional, and settings keyword-only.
+
+    `elementwise` says that each entry of the result depends on that entry of the arguments alone.
+    `implements` is a NumPy or SciPy function, or a tuple of them, that should reach this op.
+    `needs_values` keeps the op one call in compiled code, as when it runs a solver.
+    """
+
+    def make(forward: Callable[..., Any]) -> Op:
+        made = Op(forward)
+        made.elementwise, made.needs_values = elementwise, needs_values
+        return _register(made, implements if isinstance(implements, tuple) else (implements,))
+
+    return make if forward is None else make(forward)
 
 
 def resolve(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:

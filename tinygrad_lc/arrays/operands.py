@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import weakref
 from collections.abc import MutableSequence, Sequence
 from dataclasses import is_dataclass
@@ -11,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.conversion import real_array
-from tinygrad_lc.engine.tensor import Tensor
-from tinygrad_lc.engine.tracing import StandIn
+from tinygrad_lc.arrays.conversion import is_tracked, real_array
+from tinygrad_lc.arrays.standins import StandIn
+from tinygrad_lc.engine.graph import is_recording
+from tinygrad_lc.engine.op import Op
+from tinygrad_lc.engine.tensor import Tensor, node_of
 from tinygrad_lc.trees import same_kind
 
 IMMUTABLE = frozenset(
@@ -21,10 +24,53 @@ IMMUTABLE = frozenset(
     | {np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]}
 )
 _TENSOR_LIKE = (Tensor, StandIn)
+_UNDERSTOOD = (int, float, *_TENSOR_LIKE)  # whose operators mean what rules assume
 
 # Below this size a copy costs no more than the node that keeps it.
 SMALL_BYTES = 1024
 _snapshots: weakref.WeakValueDictionary[Any, np.ndarray] = weakref.WeakValueDictionary()
+
+
+def prepare(op: Op, args: Sequence[Any], settings: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """An op's arguments as tensors, numbers and arrays that nobody can change behind its back."""
+    if len(args) != op.arity and (len(args) < op.arity or len(op.arguments) == op.arity):
+        args, settings = _bound(op, tuple(args), settings)
+    for name, value in settings.items():
+        if type(value) not in IMMUTABLE:
+            settings[name] = frozen_setting(value, name, op.name)
+
+    prepared, raw_arrays = list(args), []
+    for position, arg in enumerate(args):
+        if type(arg) in IMMUTABLE or isinstance(arg, Tensor):
+            continue
+        if type(arg) is not np.ndarray:
+            arg = prepared[position] = operand(arg)
+        if isinstance(arg, np.ndarray):
+            raw_arrays.append(position)
+        elif not isinstance(arg, _UNDERSTOOD):
+            # A dict or a sparse matrix, say. Its own * or @ may not be what our rules assume.
+            name = op.argument(position)
+            prepared[position] = (
+                real_array(arg) if op.is_built_in else frozen_setting(arg, name, op.name)
+            )
+    if raw_arrays and is_recording.get() and any(map(node_of, prepared)):
+        for position in raw_arrays:  # its owner may change it before backward()
+            prepared[position] = snapshot(prepared[position])
+    return prepared, settings
+
+
+def _bound(op: Op, args: Any, settings: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Sort out a call that names an array, leaves one out, or gives a setting by position."""
+    signature = inspect.signature(op)
+    names = [name for name, p in signature.parameters.items() if p.kind is p.KEYWORD_ONLY]
+    by_position = dict(zip(names, args[op.arity :], strict=False))
+    args = args[: op.arity] + args[op.arity + len(by_position) :]
+    try:
+        bound = signature.bind(*args, **by_position, **settings)
+    except TypeError as error:
+        raise TypeError(f"{op.name}(): {error}") from None
+    bound.apply_defaults()
+    return bound.args, bound.kwargs
 
 
 def operand(data: Any) -> Any:
@@ -65,12 +111,6 @@ def snapshot(array: np.ndarray) -> np.ndarray:
     return kept
 
 
-def freeze_settings(settings: dict[str, Any], op_name: str) -> None:
-    for name, value in settings.items():
-        if type(value) not in IMMUTABLE:
-            settings[name] = frozen_setting(value, name, op_name)
-
-
 def frozen_setting(value: Any, name: str, op_name: str) -> Any:
     """A keyword argument as it is now, whatever happens to it before the backward pass."""
     kind = type(value)
@@ -81,7 +121,7 @@ def frozen_setting(value: Any, name: str, op_name: str) -> Any:
     if isinstance(value, tuple | list):
         return same_kind(value, [frozen_setting(item, name, op_name) for item in value])
     if isinstance(value, Tensor):
-        if value._is_tracked:
+        if is_tracked(value):
             raise TypeError(
                 f"{op_name} takes {name}= as a setting, which gets no gradient. Pass .detach() of "
                 "it, or write an @tg.op that takes it as a positional argument with a rule."

@@ -1,3 +1,52 @@
-from tinygrad_lc.engine.walk import Sparse, dense
+"""Gradients that are mostly zeros."""
 
-__all__ = ["Sparse", "dense"]
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lc.arrays.dispatch import IMPLEMENTATIONS
+from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.engine.hooks import Deferred
+
+
+class Sparse(Deferred):
+    """A gradient that is `values` at `index` and 0 elsewhere. Repeated indices add up.
+
+    Indexing rules return this, so that `x[i]` in a loop costs one row a turn and not all of `x`.
+    """
+
+    __slots__ = ("earlier", "index", "values")
+
+    def __init__(self, index: Any, values: Array, earlier: Array = None) -> None:
+        self.index = index
+        self.values = values
+        self.earlier = earlier  # the total that this adds to: None, an array or another Sparse
+
+    def __add__(self, other: Array) -> Array:
+        if self.earlier is None:
+            return Sparse(self.index, self.values, other)
+        return self.written_out(other) + other
+
+    def written_out(self, like: Array) -> Array:
+        parts, earlier = [], self
+        while type(earlier) is Sparse:
+            parts.append(earlier)
+            earlier = earlier.earlier
+        if isinstance(like, tuple):  # an op with several results: unused ones get zeros
+            used: dict[int, Array] = {}
+            for part in parts:
+                is_new = part.index not in used
+                used[part.index] = part.values if is_new else used[part.index] + part.values
+            return tuple(used[k] if k in used else np.zeros_like(x) for k, x in enumerate(like))
+        scattered = IMPLEMENTATIONS[Sparse].call(
+            *[part.values for part in parts],
+            indices=[part.index for part in parts],
+            shape=like.shape,
+            dtype=like.dtype,
+        )
+        return scattered if earlier is None else earlier + scattered
+
+
+def dense(gradient: Array, like: Array) -> Array:
+    """A gradient written out in the shape of `like`, if it is sparse."""
+    return gradient.written_out(like) if isinstance(gradient, Deferred) else gradient

@@ -4,17 +4,19 @@ A view remembers the ops that lead to it from its base. A write to the view beco
 the base, and a view whose base has changed runs its ops again.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from tinygrad_lc.engine.graph import Array, is_recording
+from tinygrad_lc.engine.op import Op
+from tinygrad_lc.engine.tensor import Tensor, become, set_gradient, unwrap, value_of
+from tinygrad_lc.scopes import recording
 
-if TYPE_CHECKING:
-    from tinygrad_lc.engine.op import Op
-    from tinygrad_lc.engine.tensor import Tensor
+
+def is_view(tensor: Tensor) -> bool:
+    return isinstance(tensor.link, View)
 
 
 class View:
@@ -22,12 +24,22 @@ class View:
 
     __slots__ = ("base", "base_value", "op", "recorded", "rest", "settings", "source")
 
-    def __init__(self, source: Tensor, op: Op, rest: list[Any], settings: dict[str, Any]) -> None:
-        self.source = source._view
+    def __init__(
+        self, source: Tensor, op: Op, rest: Sequence[Any], settings: dict[str, Any]
+    ) -> None:
+        self.source = source.link
         self.base: Tensor = self.source.base if self.source else source
-        self.base_value = self.base._value  # when the base holds another array, we are behind
+        self.base_value = value_of(self.base)  # when the base holds another array, we are behind
         self.op, self.rest, self.settings = op, rest, settings
         self.recorded: bool = is_recording.get() and (not self.source or self.source.recorded)
+
+    def catch_up(self, view: Tensor) -> None:
+        """Run the ops again if the base has been written."""
+        if self.base_value is not (base_value := value_of(self.base)):
+            with recording(self.recorded):
+                become(view, *unwrap(self.of(self.base)))
+            set_gradient(view, None)
+            self.base_value = base_value
 
     def of(self, base: Array) -> Array:
         """The same view of another base."""

@@ -26,9 +26,11 @@ from tinygrad_lc.check.subject import (
     random_signs,
 )
 from tinygrad_lc.check.verdict import Verdict, judge
-from tinygrad_lc.engine.graph import Node, ancestors, recording
+from tinygrad_lc.engine.graph import Node, ancestors
 from tinygrad_lc.engine.tensor import node_of, value_of
-from tinygrad_lc.engine.walk import Contribution, walk
+from tinygrad_lc.places import location
+from tinygrad_lc.safety.careful import Contribution, careful_walk
+from tinygrad_lc.scopes import recording
 from tinygrad_lc.transforms.run import Run
 from tinygrad_lc.transforms.vectors import joined
 from tinygrad_lc.trees import leaves
@@ -125,7 +127,7 @@ def _rule_calls(run: Run, upstream: Vector) -> Iterator[tuple[Node, int, Any]]:
         seen[step.node] = step.upstream
 
     with suppress(Exception), recording(False):  # a rule that raises will do so again, alone
-        walk(order, seeds, (), careful=True, observer=observe)
+        careful_walk(order, seeds, (), observer=observe)
 
     counts: Counter[Any] = Counter()
     calls = []
@@ -187,9 +189,9 @@ def _blame(
     assert op
     report.op, report.argument = op.name, op.argument(position)
     report.stage = node.stage.name if node.stage else None
-    report.call_location = node.location
+    report.call_location = location(node.call_site)
     rule = inspect.unwrap(op.rules[op.arguments.index(report.argument)])
-    if (code := getattr(rule, "__code__", None)) and rule.__module__ != type(op).__module__:
+    if code := getattr(rule, "__code__", None):
         report.rule_location = f"{code.co_filename}:{code.co_firstlineno}"
     report.entries, report.notes, report.mistake, report.max_error = [], [], None, found.error
     add_evidence(report, found, rng)
@@ -207,7 +209,9 @@ def _blame(
 
 
 def _places(nodes: list[Node]) -> str:
-    places = dict.fromkeys(f"{node.op.name} at {node.location}" for node in nodes if node.op)
+    places = dict.fromkeys(
+        f"{node.op.name} at {location(node.call_site)}" for node in nodes if node.op
+    )
     return " and ".join(list(places)[:3])
 
 
@@ -232,7 +236,8 @@ def _dropped_path(subject: Traced, point: Vector, rng: np.random.Generator) -> s
             if parent not in runs[0].reached and _differ(a, b):
                 return (
                     f"The argument {node.op.argument(position)!r} of {node.op.name} at "
-                    f"{node.location} depends on the input, but has left the graph {how}."
+                    f"{location(node.call_site)} depends on the input, but has left the "
+                    f"graph {how}."
                 )
     for out, twin_out in zip(runs[0].out, runs[1].out, strict=False):
         if node_of(out) not in runs[0].reached and _differ(value_of(out), value_of(twin_out)):

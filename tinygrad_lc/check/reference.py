@@ -24,6 +24,7 @@ from tinygrad_lc.check.subject import (
 )
 from tinygrad_lc.engine.graph import Node
 from tinygrad_lc.engine.op import Op
+from tinygrad_lc.places import location
 
 SUSPECTS = 100  # each costs a backward pass
 
@@ -102,7 +103,7 @@ def _failure(found: Comparison, reference: Traced, true_value: Vector | None) ->
     if omitted := _omitted_stage(found, reference):
         report.stage, nodes, how = omitted
         assert nodes[0].op
-        report.call_location = nodes[0].location
+        report.call_location = location(nodes[0].call_site)
         what = f"the stage {report.stage!r}" if report.stage else f"the {nodes[0].op.name} above"
         report.mistake = f"{what} is left out. {how}, the reference gives just this gradient." + (
             f" The difference looks like {report.mistake}" if report.mistake else ""

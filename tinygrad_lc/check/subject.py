@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from tinygrad_lc.engine.graph import recording
 from tinygrad_lc.engine.tensor import Tensor, value_of, wrap
+from tinygrad_lc.scopes import recording
 from tinygrad_lc.transforms.derivatives import vjp
 from tinygrad_lc.transforms.run import Run
 from tinygrad_lc.transforms.vectors import joined, places, split

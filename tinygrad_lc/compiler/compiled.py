@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tinygrad_lc.arrays.conversion import is_tracked
 from tinygrad_lc.compiler.names import term_of
 from tinygrad_lc.compiler.program import RETURN, CompileError, Deviation, Program, form_of
 from tinygrad_lc.compiler.purity import Purity
@@ -17,8 +18,8 @@ from tinygrad_lc.compiler.simplify import simplify, with_own_results
 from tinygrad_lc.compiler.trace import Trace
 from tinygrad_lc.compiler.tracers import Tracer
 from tinygrad_lc.compiler.tune import tune
-from tinygrad_lc.engine.tensor import Tensor, wrap
-from tinygrad_lc.engine.tracing import active_trace
+from tinygrad_lc.engine.hooks import interpreter
+from tinygrad_lc.engine.tensor import Tensor, node_of, value_of, wrap
 from tinygrad_lc.trees import is_named_tuple, leaves, map_nested
 
 MAX_PROGRAMS = 32
@@ -168,29 +169,27 @@ def _trace(purity: Purity, twin: Callable[..., Any], admitted: Any) -> tuple[Pro
 
     def enter(item: Any) -> Any:
         if isinstance(item, Tensor):
-            return wrap(trace.input(item._current()._value))
+            return wrap(trace.input(value_of(item)))
         return trace.input(item) if _is_traced(item) else item
 
     def leave(item: Any) -> Any:
         if isinstance(item, Tensor):
-            if item._is_tracked:
+            if is_tracked(item):
                 raise CompileError("The function returns a tracked tensor. Return its .detach().")
-            return trace.add(as_tensor, (leave(item._value),), {}, form_of(item))
+            return trace.add(as_tensor, (leave(value_of(item)),), {}, form_of(item))
         item = trace.operand(item)
         return item.term if isinstance(item, Tracer) else item
 
     def state() -> Any:
-        return map_nested(
-            lambda x: None if getattr(x, "_node", None) else term_of(x) or x, (args, kwargs)
-        )
+        return map_nested(lambda x: None if node_of(x) else term_of(x) or x, (args, kwargs))
 
     args, kwargs = map_nested(enter, admitted)
     arguments = state()
-    token = active_trace.set(trace)
+    token = interpreter.set(trace)
     try:
         result = map_nested(leave, twin(*args, **kwargs))
     finally:
-        active_trace.reset(token)
+        interpreter.reset(token)
     if state() != arguments:
         raise CompileError(
             "The function changes a list, a dict or a tensor that it was given, so it is not "

@@ -6,10 +6,10 @@ from typing import Any
 
 from tinygrad_lc.compiler.program import ASTYPE, Term
 from tinygrad_lc.compiler.tracers import Tracer
-from tinygrad_lc.engine.graph import PACKAGE_FOLDER
-from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.engine.tensor import value_of
+from tinygrad_lc.places import PACKAGE_FOLDER
 
-_OPS = PACKAGE_FOLDER + "ops" + os.sep
+_OPS = (PACKAGE_FOLDER + "ops" + os.sep, PACKAGE_FOLDER + os.path.join("engine", "ops.py"))
 _MACHINERY = tuple(
     PACKAGE_FOLDER + folder
     for folder in ("compiler", "engine", "arrays", "safety", "transforms", "trees.py")
@@ -65,5 +65,5 @@ class Names:
 
 
 def term_of(value: Any) -> Term | None:
-    value = getattr(value, "_value", None) if isinstance(value, Tensor) else value
+    value = value_of(value)
     return value.term if isinstance(value, Tracer) else None

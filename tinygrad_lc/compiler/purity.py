@@ -17,13 +17,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from tinygrad_lc.arrays.conversion import is_tracked
 from tinygrad_lc.arrays.results import pick
+from tinygrad_lc.arrays.standins import latest_definition
 from tinygrad_lc.compiler.program import CompileError
 from tinygrad_lc.compiler.tracers import Tracer, call
-from tinygrad_lc.engine.graph import recording
+from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.op import Op
 from tinygrad_lc.engine.tensor import Tensor
-from tinygrad_lc.engine.tracing import active_trace, latest_definition
+from tinygrad_lc.scopes import recording
 from tinygrad_lc.trees import is_named_tuple, map_nested, parts_of
 
 BUILTINS = {
@@ -40,7 +42,7 @@ IMPURE_NUMPY = (
 # These parts of the package keep no state. Any other part is checked as the user's code is.
 STATELESS = (
     "tinygrad_lc.engine", "tinygrad_lc.arrays", "tinygrad_lc.safety", "tinygrad_lc.transforms",
-    "tinygrad_lc.trees", "tinygrad_lc.ops", "tinygrad_lc.losses",
+    "tinygrad_lc.trees", "tinygrad_lc.scopes", "tinygrad_lc.ops", "tinygrad_lc.losses",
     "tinygrad_lc.linear.classifiers.svm_loss", "tinygrad_lc.linear.classifiers.softmax_loss",
 )  # fmt: skip
 # NumPy never hands these to a tracer, yet their results may be indexed by one or written to.
@@ -61,7 +63,7 @@ def plain(item: Any) -> Any:
     """A tensor as an array, where NumPy would make one. A tracked one raises, as it does there."""
     if not isinstance(item, Tensor):
         return item
-    return np.asarray(item) if item._is_tracked else item.numpy()
+    return np.asarray(item) if is_tracked(item) else item.numpy()
 
 
 class Purity:
@@ -250,7 +252,7 @@ def _call_numpy(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
     if function in CONSTRUCTORS and function is not np.linspace:
         args = map_nested(plain, args)
     parts = parts_of((args, kwargs))
-    if not active_trace.get() or any(isinstance(part, Tensor) for part in parts):
+    if not interpreter.get() or any(isinstance(part, Tensor) for part in parts):
         return function(*args, **kwargs)
     is_new = function in CONSTRUCTORS and np.ndarray not in map(type, parts)  # and so no alias
     if is_new or any(isinstance(part, Tracer) for part in parts):

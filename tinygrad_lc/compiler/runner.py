@@ -24,7 +24,7 @@ from tinygrad_lc.compiler.program import (
     overwritable,
 )
 from tinygrad_lc.compiler.purity import MISSING, is_immutable
-from tinygrad_lc.engine.tensor import Tensor, wrap
+from tinygrad_lc.engine.tensor import Tensor, value_of, wrap
 from tinygrad_lc.trees import is_named_tuple
 
 MISMATCH = object()  # returned for a call that needs another program
@@ -80,8 +80,8 @@ class Runner(Emitter):
         condition = f"type({name}) is {self.literal(kind)}"
         if isinstance(given, Tensor):
             self._require(f"{condition} and not {name}.requires_grad")
-            self.lines.append(f"{name} = {name}._value")
-            self.expect(name, given._value, pattern)
+            self.lines.append(f"{name} = {self.literal(value_of)}({name})")
+            self.expect(name, value_of(given), pattern)
         elif type(pattern) is Term:
             for fact in ("shape", "dtype", "strides") if kind is np.ndarray else ():
                 condition += f" and {name}.{fact} == {self.literal(getattr(given, fact))}"

@@ -36,8 +36,10 @@ from tinygrad_lc.compiler.program import (
 from tinygrad_lc.compiler.purity import Purity, is_immutable, plain
 from tinygrad_lc.compiler.tracers import ArrayTracer, Tracer
 from tinygrad_lc.engine.graph import Array, Node, current_stage
-from tinygrad_lc.engine.tensor import Tensor
-from tinygrad_lc.engine.walk import Contribution, Lift, walk
+from tinygrad_lc.engine.op import Op
+from tinygrad_lc.engine.tensor import Tensor, value_of
+from tinygrad_lc.engine.walk import walk
+from tinygrad_lc.safety.careful import Contribution
 from tinygrad_lc.trees import map_nested, parts_of
 
 Function = Callable[..., Any]
@@ -183,6 +185,12 @@ class Trace:
 
         return traced
 
+    def forward(self, op: Op, values: list[Any], settings: dict[str, Any]) -> Any:
+        try:
+            return op.forward(*values, **settings)
+        except Exception as error:
+            return self.retry(error, op.forward, values, settings)
+
     def retry(self, error: Exception, forward: Function, args: list[Any], settings: Any) -> Any:
         """A built-in forward has failed on tracers. Trace its constants too, or keep it whole."""
         if hasattr(forward, "__wrapped__"):  # a user's, which `admit` has tried in both ways
@@ -196,7 +204,11 @@ class Trace:
             return self.record(Opaque(forward), tuple(args), settings)
 
     def backpropagate(
-        self, order: list[Node], seeds: dict[Node, Array], keep: Container[Node], lift: Lift | None
+        self,
+        order: list[Node],
+        seeds: dict[Node, Array],
+        keep: Container[Node],
+        call_rule: Function,
     ) -> dict[Node, Array]:
         """The plain walk, with each term marked with the stage that it sends a gradient through."""
         marked = len(self.terms)
@@ -232,11 +244,11 @@ class Trace:
                 root.name = root.name or "loss"
                 name_gradient(seed, node.value)
                 mark(node)
-        gradients = walk(order, seeds, keep, lift=lift, observer=observe)
+        gradients = walk(order, seeds, keep, call_rule, lambda *step: observe(Contribution(*step)))
         for node, gradient in gradients.items():
             mark(senders.get(node, node))
             name_gradient(gradient, node.value)
-            term = term_of(self.lift(getattr(gradient, "_value", gradient)))
+            term = term_of(self.lift(value_of(gradient)))
             if term and gradient.size:
                 self.guard(require_no_nan, term)
         return gradients

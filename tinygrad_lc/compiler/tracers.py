@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.arrays.methods import ArrayMethods
+from tinygrad_lc.arrays.standins import StandIn
 from tinygrad_lc.compiler.program import (
     ASTYPE,
     COPY,
@@ -26,9 +27,9 @@ from tinygrad_lc.compiler.program import (
     Write,
     require_truth,
 )
-from tinygrad_lc.engine.graph import PACKAGE_FOLDER
+from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.tensor import Tensor
-from tinygrad_lc.engine.tracing import StandIn, active_trace
+from tinygrad_lc.places import PACKAGE_FOLDER
 
 WRITERS = {np.copyto, np.put, np.place, np.putmask, np.fill_diagonal, np.put_along_axis}
 
@@ -48,7 +49,7 @@ ARRAY = (
 
 
 def record(function: Any, *args: Any, **kwargs: Any) -> Any:
-    return active_trace.get().record(function, args, kwargs)
+    return interpreter.get().record(function, args, kwargs)
 
 
 def call(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -114,7 +115,7 @@ class Tracer(StandIn):
             return bool(self._value_or(BRANCH))
         # The package's own branches check the input, and nearly always go the same way.
         truth = bool(self.current().example)
-        active_trace.get().guard(require_truth, self.term, truth)
+        interpreter.get().guard(require_truth, self.term, truth)
         return truth
 
     def __float__(self) -> float:
@@ -137,7 +138,7 @@ class Tracer(StandIn):
         return format(self._value_or("A string depends on a value. Format the result."), spec)
 
     def __repr__(self) -> str:
-        return format(self) if active_trace.get() else f"<tracer of shape {self.term.shape}>"
+        return format(self) if interpreter.get() else f"<tracer of shape {self.term.shape}>"
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self.example, name):

@@ -10,7 +10,7 @@ import numpy as np
 
 from tinygrad_lc.datasets import files
 from tinygrad_lc.datasets.pickles import read_arrays
-from tinygrad_lc.ops.labels import check_labels
+from tinygrad_lc.safety.labels import check_labels
 
 URL = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
 CHECKSUM = "sha256:c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"

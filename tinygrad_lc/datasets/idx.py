@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from tinygrad_lc.datasets import files
-from tinygrad_lc.ops.labels import check_labels
+from tinygrad_lc.safety.labels import check_labels
 
 FASHION_MNIST_CLASSES = (
     "T-shirt/top", "Trouser", "Pullover", "Dress", "Coat",

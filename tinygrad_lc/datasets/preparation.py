@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tinygrad_lc._checks import whole
-from tinygrad_lc.ops.labels import check_labels
+from tinygrad_lc.safety.labels import check_labels
 
 
 class Prepared(NamedTuple):

@@ -11,10 +11,12 @@ import numpy as np
 from tqdm import tqdm
 
 from tinygrad_lc._checks import working_dtype
-from tinygrad_lc.engine.graph import Array, ancestors, recording
-from tinygrad_lc.engine.tensor import Tensor, start_of, wrap
+from tinygrad_lc.engine.graph import Array, ancestors
+from tinygrad_lc.engine.tensor import Tensor, node_of, wrap
 from tinygrad_lc.engine.walk import walk
 from tinygrad_lc.linear import inputs
+from tinygrad_lc.safety.gradients import checked_upstream
+from tinygrad_lc.scopes import recording
 
 Cell = tuple[float, float]
 Loss = Callable[..., Array]  # called as loss(scores, labels, reduction="none")
@@ -115,7 +117,7 @@ class _Stack:
         # them therefore gives lr * dW for all the cells at once.
         shape = sample_losses.shape
         upstream = np.broadcast_to(self.learning_rates[:, None] / shape[1], shape)
-        root, seed = start_of(sample_losses, upstream)
+        root, seed = node_of(sample_losses), checked_upstream(upstream, sample_losses)
         # The bare walk, since backward() would copy the result, and raise for all the cells if
         # one had a NaN. Here that cell's next loss gives it away.
         order = ancestors([root])

@@ -7,7 +7,7 @@ import numpy as np
 
 from tinygrad_lc.arrays.conversion import real_array
 from tinygrad_lc.engine.tensor import value_of
-from tinygrad_lc.ops.labels import check_labels
+from tinygrad_lc.safety.labels import check_labels
 
 CHUNK_ENTRIES = 2**22  # temporary arrays stay about this small, however large X is
 MAX_CLASSES = 100_000

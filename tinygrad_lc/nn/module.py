@@ -12,9 +12,9 @@ from numpy.typing import DTypeLike
 
 from tinygrad_lc._checks import check_keys, saved_array
 from tinygrad_lc.arrays.conversion import real_array
-from tinygrad_lc.engine.graph import current_stage, stage
-from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.engine.tensor import Tensor, set_gradient
 from tinygrad_lc.nn.parameter import float_dtype, is_parameter, overwrite
+from tinygrad_lc.scopes import stage
 from tinygrad_lc.trees import Children, children, dotted, walk
 
 _switching: set[int] = set()  # the modules whose train() is under way
@@ -39,12 +39,8 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} needs a method forward(self, x).")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # `with stage(name):`, written out because it runs for every layer of every step.
-        before = current_stage.set(stage(type(self).__name__, current_stage.get()))
-        try:
+        with stage(type(self).__name__):
             return self.forward(*args, **kwargs)
-        finally:
-            current_stage.reset(before)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._buffers and value is not None:
@@ -238,8 +234,8 @@ def in_mode(model: Module, training: bool) -> Iterator[None]:
 
 
 def clear_gradient(parameter: Tensor, set_to_none: bool) -> None:
-    keep = not set_to_none and parameter._grad is not None
-    parameter._grad = np.zeros(parameter.shape, parameter.dtype) if keep else None
+    keep = not set_to_none and parameter.grad is not None
+    set_gradient(parameter, np.zeros(parameter.shape, parameter.dtype) if keep else None)
 
 
 def _contents(root: Any, enter_modules: bool = True) -> Iterator[tuple[str, Module | Tensor]]:

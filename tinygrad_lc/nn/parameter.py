@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from tinygrad_lc import randomness
 from tinygrad_lc.engine.graph import Array, Node
-from tinygrad_lc.engine.tensor import Tensor, node_of, value_of, wrap
+from tinygrad_lc.engine.tensor import Tensor, become, hold, node_of, set_gradient, value_of, wrap
 from tinygrad_lc.trees import map_leaves
 
 _replaced: set[int] = set()  # the parameters that hold another tensor's value, in `call_with`
@@ -68,11 +68,11 @@ def overwrite(parameter: Tensor, value: np.ndarray) -> None:
 
     It stays the same object, so optimisers follow it. Graphs recorded earlier keep the old array.
     """
-    parameter._value = value
-    if parameter._node is not None:
-        parameter._node.value = value
-    if parameter._grad is not None and parameter._grad.dtype != value.dtype:
-        parameter._grad = parameter._grad.astype(value.dtype)
+    if node := node_of(parameter):
+        node.value = value
+    become(parameter, value, node)
+    if parameter.grad is not None and parameter.grad.dtype != value.dtype:
+        set_gradient(parameter, parameter.grad.astype(value.dtype))
 
 
 def call_with(replacements: Mapping[Tensor, Any], f: Callable[..., Any], *args: Any) -> Any:
@@ -96,7 +96,8 @@ def call_with(replacements: Mapping[Tensor, Any], f: Callable[..., Any], *args: 
 
 
 def _hold(parameter: Tensor, value: Array, node: Node | None, gradient: Any) -> None:
-    parameter._value, parameter._node, parameter._grad = value, node, gradient
+    hold(parameter, value, node)
+    set_gradient(parameter, gradient)
 
 
 def _as_it_is_now(item: Any) -> Any:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.dispatch import implements
+from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import op
+from tinygrad_lc.engine.ops import subtract
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.ops.dtypes import as_array, promoted
 from tinygrad_lc.trees import map_leaves
@@ -28,19 +28,7 @@ def _(g: Array, out: Array, a: Array, b: Array) -> Array:
     return g
 
 
-@op(elementwise=True, implements=np.subtract)
-def subtract(a: Array, b: Array) -> Array:
-    return a - b
-
-
-@subtract.backward("a")
-def _(g: Array, out: Array, a: Array, b: Array) -> Array:
-    return g
-
-
-@subtract.backward("b")
-def _(g: Array, out: Array, a: Array, b: Array) -> Array:
-    return -g
+implements(np.subtract)(subtract)
 
 
 @op(elementwise=True, implements=np.negative)

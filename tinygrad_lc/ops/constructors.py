@@ -8,7 +8,7 @@ import numpy as np
 from tinygrad_lc.arrays.dispatch import implements
 from tinygrad_lc.arrays.operands import operand
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.tensor import Tensor, wrap
+from tinygrad_lc.engine.tensor import Tensor, value_of, wrap
 from tinygrad_lc.ops.indexing import stored_as
 
 __all__: list[str] = []
@@ -19,7 +19,7 @@ def _like(make: Callable[..., np.ndarray]) -> Callable[..., Array]:
         a: Tensor, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None
     ) -> Array:
         """Floats come as an untracked tensor, to be filled. Masks and counts are plain NumPy."""
-        layout = a._value if type(a._value) is np.ndarray else np.empty(a.shape, a.dtype)
+        layout = value_of(a) if type(value_of(a)) is np.ndarray else np.empty(a.shape, a.dtype)
         array = make(layout, dtype, order, subok, shape)
         return wrap(array) if array.dtype.kind == "f" else array
 

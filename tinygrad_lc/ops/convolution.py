@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays.dispatch import op
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import op
 from tinygrad_lc.ops.images import (
     NO_PADDING,
     Padding,

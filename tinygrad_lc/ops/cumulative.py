@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.dispatch import implements
+from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import Op, op
+from tinygrad_lc.engine.op import Op
 from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.reductions import products_before
 

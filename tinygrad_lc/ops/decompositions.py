@@ -4,9 +4,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tinygrad_lc.arrays.dispatch import UnsupportedError, implements
+from tinygrad_lc.arrays.dispatch import UnsupportedError, implements, op
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import op
 from tinygrad_lc.ops.repeated import (
     REPEATED,
     differences,

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.dispatch import implements
+from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.arrays.sparse import Sparse
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import op
 from tinygrad_lc.ops.indexing import setitem
 from tinygrad_lc.ops.shaping import blank
 from tinygrad_lc.ops.taking import assign_flat

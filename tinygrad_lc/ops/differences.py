@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tinygrad_lc.arrays.dispatch import implements
+from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.arrays.operands import operand
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import op
 from tinygrad_lc.ops.dtypes import as_array, floating
 from tinygrad_lc.ops.indexing import along
 from tinygrad_lc.ops.reductions import Axis, reduced_axes

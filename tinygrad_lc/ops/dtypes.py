@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays import standins
 from tinygrad_lc.arrays.operands import operand
-from tinygrad_lc.engine import tracing
 from tinygrad_lc.engine.graph import Array
 
 
@@ -24,5 +24,5 @@ def as_array(data: Any, dtype: Any = None) -> Array:
     """An array or a tensor, even from a number, and in `dtype` if that is given."""
     array = operand(data)
     if not hasattr(array, "dtype"):
-        array = tracing.as_array(array)
+        array = standins.as_array(array)
     return array if dtype is None or array.dtype == dtype else array.astype(dtype)

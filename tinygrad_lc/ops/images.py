@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays.dispatch import op
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import op
-from tinygrad_lc.ops.shortcuts import zero_where
+from tinygrad_lc.safety.careful import selects
 
 __all__ = ["fold", "unfold", "window_max"]
 
@@ -65,6 +65,7 @@ def _(g: Array, out: Array, windows: Array, *, shape: Any, **geometry: Any) -> A
     return unfold(g, **geometry)
 
 
+@selects
 @op
 def window_max(windows: Array) -> Array:
     """The largest pixel of each of `unfold`'s windows. Ties share the gradient evenly."""
@@ -76,7 +77,7 @@ def _(g: Array, out: Array, windows: Array) -> Array:
     lost = windows < out[:, None]
     pixels = windows.shape[1]
     winners = pixels - lost.sum(axis=1, dtype=np.min_scalar_type(pixels))
-    return zero_where(lost, (g / winners)[:, None])
+    return (g / winners)[:, None] * ~lost
 
 
 def window_counts(

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.conversion import LostGradientError
-from tinygrad_lc.arrays.dispatch import implements
+from tinygrad_lc.arrays.conversion import LostGradientError, is_tracked
+from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.arrays.operands import IMMUTABLE, operand
 from tinygrad_lc.arrays.sparse import Sparse
+from tinygrad_lc.arrays.standins import fillable
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import op
-from tinygrad_lc.engine.tensor import Tensor
-from tinygrad_lc.engine.tracing import active_trace, fillable
+from tinygrad_lc.engine.hooks import interpreter
+from tinygrad_lc.engine.tensor import Tensor, node_of, value_of
 from tinygrad_lc.ops.queries import values_of
 from tinygrad_lc.ops.shortcuts import add_at
 
@@ -110,7 +110,7 @@ def along(axis: int, part: Any) -> tuple[Any, ...]:
 
 def check_storable(value: Array, dtype: np.dtype) -> None:
     """Refuse a value that would lose its gradient, or its imaginary part, as this dtype."""
-    if dtype.kind != "f" and isinstance(value, Tensor) and value._is_tracked:
+    if dtype.kind != "f" and is_tracked(value):
         raise LostGradientError(
             f"Storing a tracked tensor in an array of {dtype} would drop the gradient. Make the "
             "array from floats."
@@ -138,17 +138,17 @@ def _assigned(x: Tensor, index: Any, value: Any) -> Array:
     parts = tuple(_parts(index))
     if _is_private(x) and not any(map(_needs_recording, (value, *parts))):
         # Nobody can see this write, and a copy for each row would make filling in data quadratic.
-        x._value[_in_row_order(tuple(map(values_of, parts)))] = values_of(value)
+        value_of(x)[_in_row_order(tuple(map(values_of, parts)))] = values_of(value)
         return x
     return setitem(x, value, *parts)
 
 
 def _is_private(x: Tensor) -> bool:
     """Whether `x` is a constant whose array no graph, view or other tensor refers to."""
-    if x._node or x._view or type(x._value) is not np.ndarray or active_trace.get():
+    if x.link or node_of(x) or type(value_of(x)) is not np.ndarray or interpreter.get():
         return False
-    references = sys.getrefcount(x._value) - 1  # one of them is this call's own
-    return references == 1 and x._value.flags.owndata and x._value.flags.writeable
+    is_own = value_of(x).flags.owndata and value_of(x).flags.writeable
+    return is_own and sys.getrefcount(value_of(x)) == 2  # the tensor's, and this call's
 
 
 def _needs_recording(argument: Any) -> bool:

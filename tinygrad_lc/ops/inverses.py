@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.dispatch import implements
+from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import op
 from tinygrad_lc.ops.arithmetic import stop_gradient
 from tinygrad_lc.ops.decompositions import Results, mirrored
 from tinygrad_lc.ops.dtypes import as_array

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tinygrad_lc.arrays.dispatch import implements
+from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import op
 from tinygrad_lc.ops.arithmetic import stop_gradient
 from tinygrad_lc.ops.dtypes import floating
 from tinygrad_lc.ops.inverses import identity_where

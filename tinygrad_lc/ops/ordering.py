@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.dispatch import UnsupportedError, implements
+from tinygrad_lc.arrays.conversion import is_tracked
+from tinygrad_lc.arrays.dispatch import UnsupportedError, implements, op
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import op
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.ops.dtypes import as_array, floating
 from tinygrad_lc.ops.queries import values_of
@@ -117,7 +117,7 @@ def _quantile(numpys: Callable[..., Any], whole: int, skip_nan: bool) -> Callabl
 
 def _places(numpys: Callable[..., Any], q: Array, counts: Array, method: str) -> Array:
     """Where each quantile lies in each sorted row: it is that quantile of 0, 1, 2, ..."""
-    if isinstance(q, Tensor) and q._is_tracked:
+    if is_tracked(q):
         raise UnsupportedError(f"A gradient for q with method={method!r}")
     lengths, which = np.unique(counts, return_inverse=True)
     places = [numpys(np.arange(float(n)), values_of(q), method=method) for n in lengths]

@@ -7,51 +7,41 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tinygrad_lc.arrays.dispatch import implements
+from tinygrad_lc.arrays.dispatch import implements, op
+from tinygrad_lc.arrays.operands import operand
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import op
+from tinygrad_lc.engine.op import Op
+from tinygrad_lc.engine.ops import matmul
 from tinygrad_lc.ops.dtypes import as_array
+from tinygrad_lc.ops.shaping import blank
 
 __all__ = ["matmul"]
 
 
-@op(implements=(np.matmul, np.linalg.matmul))
-def matmul(a: Array, b: Array) -> Array:
+@op
+def _matmul_of_any_rank(a: Array, b: Array) -> Array:
     try:
-        # For two matrices np.dot is the same product, in half the time if they are small.
-        return np.dot(a, b) if a.ndim == b.ndim == 2 else np.matmul(a, b)
-    except (AttributeError, ValueError):
+        return np.matmul(a, b)
+    except ValueError:
         raise ValueError(
             f"matmul cannot multiply shapes {np.shape(a)} and {np.shape(b)}. It needs "
             "(..., n, k) and (..., k, m), with the same k and leading axes that broadcast."
         ) from None
 
 
-@matmul.backward("a")
+@_matmul_of_any_rank.backward("a")
 def _(g: Array, out: Array, a: Array, b: Array) -> Array:
-    if a.ndim == b.ndim == 2:
-        return np.dot(g, b.T)
-    return _left_gradient_of_any_rank(g, a, b)
-
-
-@matmul.backward("b")
-def _(g: Array, out: Array, a: Array, b: Array) -> Array:
-    if a.ndim == b.ndim == 2:
-        return np.dot(a.T, g)
-    return _right_gradient_of_any_rank(g, a, b)
-
-
-def _left_gradient_of_any_rank(g: Array, a: Array, b: Array) -> Array:
     if b.ndim == 1:
         return g[..., None] * b
     if a.ndim == 1:
         return b @ g if b.ndim == 2 else (b @ g[..., None])[..., 0]
-    if a.ndim == 2 and b.shape[-1] < min(a.shape):
+    if a.ndim == 2 < b.ndim and b.shape[-1] < min(a.shape):
         return all_rows(g.mT).T @ all_rows(b.mT)  # one product also sums over the batch
     return g @ b.mT
 
 
-def _right_gradient_of_any_rank(g: Array, a: Array, b: Array) -> Array:
+@_matmul_of_any_rank.backward("b")
+def _(g: Array, out: Array, a: Array, b: Array) -> Array:
     if b.ndim == 1:
         return g * a if a.ndim == 1 else g @ a if a.ndim == 2 else (g[..., None, :] @ a)[..., 0, :]
     if a.ndim == 1:
@@ -59,6 +49,24 @@ def _right_gradient_of_any_rank(g: Array, a: Array, b: Array) -> Array:
     if b.ndim == 2:
         return all_rows(a).T @ all_rows(g)  # a batch that shares b is just more rows
     return a.mT @ g
+
+
+def _unless_two_matrices(args: Sequence[Any]) -> Op | None:
+    """The engine's matmul takes two matrices that fit. All else comes here."""
+    try:
+        a, b = args
+        (_, columns), (rows, _) = a.shape, b.shape
+    except AttributeError:  # a list, say
+        shapes = [getattr(operand(arg), "shape", ()) for arg in args]
+        return _unless_two_matrices([blank(shape) for shape in shapes])
+    except ValueError:
+        return _matmul_of_any_rank
+    return None if columns == rows else _matmul_of_any_rank
+
+
+_matmul_of_any_rank.name = "matmul"
+matmul.detour = _unless_two_matrices
+implements(np.matmul, np.linalg.matmul)(matmul)
 
 
 def all_rows(stack: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tinygrad_lc.arrays.conversion import read_only
 from tinygrad_lc.arrays.dispatch import implements
-from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.engine.tensor import Tensor, value_of
 
 __all__: list[str] = []
 
@@ -34,7 +34,7 @@ QUERIES: list[Callable[..., Any]] = [
 def values_of(argument: Any) -> Any:
     """An argument with each tensor replaced by its array, read-only in case it is an out=."""
     if isinstance(argument, Tensor):
-        value = argument._current()._value
+        value = value_of(argument)
         return read_only(value) if type(value) is np.ndarray else value
     if type(argument) in (list, tuple):
         return type(argument)(map(values_of, argument))

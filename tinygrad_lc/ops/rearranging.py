@@ -7,9 +7,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tinygrad_lc.arrays.dispatch import implements
+from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import op
 from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.indexing import along, getitem, scatter, stored_as
 from tinygrad_lc.ops.joining import concatenate

@@ -6,8 +6,8 @@ weight all of its own.
 
 import numpy as np
 
+from tinygrad_lc.arrays.dispatch import op
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import op
 from tinygrad_lc.ops.exponentials import sigmoid
 
 __all__ = ["lstm"]

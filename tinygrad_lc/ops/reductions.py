@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tinygrad_lc.arrays.dispatch import implements
+from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import Op, op
+from tinygrad_lc.engine.op import Op
+from tinygrad_lc.engine.ops import mean, sum
 from tinygrad_lc.ops.dtypes import as_array
-from tinygrad_lc.ops.shortcuts import average, broadcast, sum_along
 
 __all__ = ["max", "mean", "min", "prod", "sum"]
 
@@ -33,11 +33,6 @@ def with_kept_axes(reduced: Array, x: Array, axis: Axis) -> Array:
     return reduced.reshape(shape)
 
 
-def spread(g: Array, x: Array, axis: Axis) -> Array:
-    """Copy each entry of `g` to all the entries of `x` that were reduced into it."""
-    return broadcast(with_kept_axes(g, x, axis), x)
-
-
 def as_rows(x: Array, axis: Axis) -> Array:
     """`x` with its reduced axes merged into one, at the end."""
     axes = reduced_axes(x, axis)
@@ -58,27 +53,6 @@ def products_before(rows: Array) -> Array:
     """For each entry, the product of those to its left."""
     ones = np.ones((*rows.shape[:-1], 1), rows.dtype)
     return np.cumprod(np.concatenate([ones, rows], axis=-1)[..., :-1], axis=-1)
-
-
-@op
-def sum(x: Array, *, axis: Axis = None, keepdims: bool = False) -> Array:
-    return sum_along(x, axis, keepdims)
-
-
-@sum.backward("x")
-def _(g: Array, out: Array, x: Array, *, axis: Axis = None, keepdims: bool = False) -> Array:
-    return spread(g, x, axis)
-
-
-@op
-def mean(x: Array, *, axis: Axis = None, keepdims: bool = False) -> Array:
-    return average(x, axis, keepdims)
-
-
-@mean.backward("x")
-def _(g: Array, out: Array, x: Array, *, axis: Axis = None, keepdims: bool = False) -> Array:
-    count = x.size // (out.size or 1)
-    return spread(g / count, x, axis)
 
 
 @op

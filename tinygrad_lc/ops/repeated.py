@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays.dispatch import op
 from tinygrad_lc.engine.graph import Array, Node
-from tinygrad_lc.engine.op import op
-from tinygrad_lc.engine.walk import running_walk, walk
+from tinygrad_lc.engine.walk import walk
+from tinygrad_lc.safety.careful import running_walk
 
 __all__: list[str] = []
 

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.dispatch import implements
+from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import op
 from tinygrad_lc.ops.dtypes import as_array
 
 __all__ = [

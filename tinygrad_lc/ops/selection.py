@@ -5,26 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.dispatch import implements
+from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.arrays.operands import operand
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import op
+from tinygrad_lc.engine.ops import relu
 from tinygrad_lc.engine.tensor import wrap
 from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.shortcuts import zero_where
+from tinygrad_lc.safety.careful import selects
 
 __all__ = ["clip", "fmax", "fmin", "maximum", "minimum", "relu", "where"]
 
 
-@op(elementwise=True)
-def relu(x: Array) -> Array:
-    """Clip negative entries to 0. The gradient at 0 is 0."""
-    return np.maximum(x, 0)
-
-
-@relu.backward("x")
-def _(g: Array, out: Array, x: Array) -> Array:
-    return zero_where(x <= 0, g)
+selects(relu)
 
 
 @op(elementwise=True)
@@ -34,12 +27,12 @@ def where(condition: Array, a: Array, b: Array) -> Array:
 
 @where.backward("a")
 def _(g: Array, out: Array, condition: Array, a: Array, b: Array) -> Array:
-    return zero_where(np.logical_not(condition), g)
+    return np.where(condition, g, 0)
 
 
 @where.backward("b")
 def _(g: Array, out: Array, condition: Array, a: Array, b: Array) -> Array:
-    return zero_where(~np.logical_not(condition), g)
+    return np.where(condition, 0, g)
 
 
 @where.backward("condition")

@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from tinygrad_lc.arrays.dispatch import implements
+from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import op
 
 __all__ = ["bessel_i", "sinc"]
 

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.conversion import LostGradientError
-from tinygrad_lc.arrays.dispatch import UnsupportedError, implements
+from tinygrad_lc.arrays.conversion import LostGradientError, is_tracked
+from tinygrad_lc.arrays.dispatch import UnsupportedError, implements, op
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import op
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.ops.dtypes import as_array
 
@@ -42,7 +41,7 @@ def _(g: Array, out: Array, x: Array, *, dtype: Any) -> Array:
 
 @implements(np.astype)
 def _astype(x: Tensor, dtype: Any, *, copy: bool = True) -> Array:
-    if np.dtype(dtype).kind in "iub" and x._is_tracked:
+    if np.dtype(dtype).kind in "iub" and is_tracked(x):
         raise LostGradientError(
             f"astype({np.dtype(dtype)}) would drop the gradient. For indices or labels, use "
             "t.numpy().astype(...); for a mask, a comparison such as t != 0."

@@ -1,41 +1,16 @@
-"""Quicker spellings of a few NumPy calls that nearly every training step makes.
+"""Quicker spellings of three NumPy calls that are slow on large arrays.
 
-On small arrays a call costs more in Python than in arithmetic. Each function here ends in the
-plain call that it stands for, which is also what tensors and the compiler get.
+Each ends in the plain call that it stands for, which is also what tensors and stand-ins get.
 """
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.engine.graph import FLOAT_SCALARS, Array
+from tinygrad_lc.engine.graph import Array
 
 SMALL = 1024  # entries
-FEW_CLASSES = 128
-_PLAIN = FLOAT_SCALARS | {np.ndarray}
 _SAME_SIZE_INTEGER = {np.dtype(np.float32): np.int32, np.dtype(np.float64): np.int64}
-
-
-def sum_along(x: Array, axis: Any, keepdims: Any) -> Array:
-    if type(x) is np.ndarray:
-        return np.add.reduce(x, axis, keepdims=keepdims)
-    return np.sum(x, axis=axis, keepdims=keepdims)
-
-
-def average(x: Array, axis: Any, keepdims: Any) -> Array:
-    if type(x) is np.ndarray and x.dtype in _SAME_SIZE_INTEGER and x.ndim and 0 < x.size <= SMALL:
-        sums = np.add.reduce(x, axis, keepdims=keepdims)
-        return sums / (x.size // sums.size)
-    return np.mean(x, axis=axis, keepdims=keepdims)
-
-
-def broadcast(x: Array, like: Array) -> Array:
-    if like.size <= SMALL and type(x) in _PLAIN:
-        filled = np.empty(like.shape, x.dtype)
-        filled[...] = x
-        return filled
-    return np.broadcast_to(x, like.shape)
 
 
 def zero_where(condition: Array, x: Array) -> Array:
@@ -74,28 +49,3 @@ def ranks(x: Array, axis: int | None) -> Array:
         np.put_along_axis(places, order, np.arange(order.shape[-1]), -1)
         return places.swapaxes(axis or 0, -1)
     return np.argsort(np.argsort(x, axis=axis, stable=True), axis=axis)
-
-
-def is_label(labels: Array, classes: int) -> Array:
-    """A matrix that is True in each row at that row's label."""
-    if _can_look_up(labels, classes):
-        return _table(classes, True, False, bool).take(labels, 0)
-    return labels.reshape(-1, 1) == np.arange(classes)
-
-
-def except_at_label(value: Any, labels: Array, classes: int, dtype: np.dtype) -> Array:
-    """A matrix that is 0 in each row at that row's label, and `value` elsewhere."""
-    if type(value) in (int, float) and _can_look_up(labels, classes):
-        return _table(classes, 0, value, dtype).take(labels, 0)
-    return (~is_label(labels, classes)).astype(dtype) * value
-
-
-def _can_look_up(labels: Array, classes: int) -> bool:
-    is_vector = type(labels) is np.ndarray and labels.ndim == 1
-    return is_vector and labels.dtype.kind == "i" and classes <= FEW_CLASSES
-
-
-@lru_cache(maxsize=32)
-def _table(classes: int, diagonal: float, elsewhere: float, dtype: Any) -> np.ndarray:
-    """Row i is the answer for label i."""
-    return np.where(np.eye(classes, dtype=bool), diagonal, elsewhere).astype(dtype)

@@ -6,10 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tinygrad_lc.arrays.dispatch import implements
+from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.arrays.sparse import Sparse
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import op
 from tinygrad_lc.ops.dtypes import as_array, floating
 
 __all__ = ["convolve", "interp"]

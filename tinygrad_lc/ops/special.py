@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays.dispatch import op
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import op
 from tinygrad_lc.ops.dtypes import promoted
 
 __all__ = [

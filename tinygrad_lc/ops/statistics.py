@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.dispatch import implements
+from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import op
 from tinygrad_lc.ops.arithmetic import stop_gradient
 from tinygrad_lc.ops.dtypes import as_array, floating
 from tinygrad_lc.ops.queries import values_of
@@ -60,8 +59,8 @@ def std(
 
 
 def root(variance: Array) -> Array:
-    """A square root with gradient 0 at 0, as a norm has: relu stops the infinite slope."""
-    return np.sqrt(relu(variance))
+    """A square root with gradient 0 at 0, as a norm has: `where` stops the infinite slope."""
+    return np.sqrt(np.where(variance <= 0, 0, variance))
 
 
 @implements(np.average)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from tinygrad_lc.arrays.dispatch import op
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.op import op
 
 __all__ = [
     "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "cos", "cosh",

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.conversion import LostGradientError
+from tinygrad_lc.arrays.conversion import LostGradientError, is_tracked
 from tinygrad_lc.arrays.dispatch import implements, name_of
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor
@@ -106,7 +106,7 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any) -> None:
     """`a[indices] = ufunc(a[indices], b)`, where an index that repeats is applied each time."""
     indices, b = values_of(indices), as_array(b)
     if not isinstance(a, Tensor):
-        if isinstance(b, Tensor) and b._is_tracked:
+        if is_tracked(b):
             raise LostGradientError(
                 f"{name_of(ufunc.at)} into a plain array would drop the gradient. Make the array "
                 "with np.zeros_like(t), or after `import tinygrad_lc.numpy as np`."

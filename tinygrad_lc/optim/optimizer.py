@@ -11,10 +11,10 @@ import numpy as np
 
 from tinygrad_lc import randomness
 from tinygrad_lc._checks import check_keys, saved_array, whole, working_dtype
-from tinygrad_lc.engine.graph import recording
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.nn.module import Module, clear_gradient
 from tinygrad_lc.optim.bundle import Bundle, State
+from tinygrad_lc.scopes import recording
 
 Group = dict[str, Any]
 Moments = dict[str, np.ndarray]
@@ -74,7 +74,7 @@ class Optimizer:
                     f"{name} trains tensors of floats, not {type(parameter).__name__}. Pass "
                     "model.parameters(), or a list of tg.tensor(..., requires_grad=True)."
                 )
-            if not parameter.is_leaf or parameter._view:
+            if not parameter.is_leaf or parameter.link:
                 raise ValueError(
                     f"{name} cannot train a tensor that was computed from others. Do the "
                     "arithmetic first, as in tg.tensor(0.01 * values, requires_grad=True)."

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tinygrad_lc.engine.graph import Array, stage
+from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.scopes import stage
 from tinygrad_lc.stepper.excerpts import number
 from tinygrad_lc.stepper.steps import Step, Variable, parts
 from tinygrad_lc.stepper.text import printable

@@ -16,18 +16,13 @@ class Lesson(NamedTuple):
     intuition: str
 
 
-def is_built_in(op: Op) -> bool:
-    """A user's op may share a built-in's name, and must not borrow its explanation."""
-    return (op.forward.__module__ or "").startswith("tinygrad_lc.")
-
-
 @cache
 def lessons() -> dict[str, Any]:
     return tomllib.loads(resources.files(__package__).joinpath("formulas.toml").read_text("utf-8"))
 
 
 def lesson_for(op: Op, argument: str, values: Mapping[str, Any]) -> Lesson | None:
-    if not is_built_in(op):
+    if not op.is_built_in:  # it may share a built-in's name, but must not borrow its explanation
         return None
     if op.name == "matmul" and values["b" if argument == "a" else "a"].ndim == 1:
         argument += ", of two vectors" if values[argument].ndim == 1 else ", with a vector"

@@ -11,9 +11,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.engine.graph import Node
-from tinygrad_lc.engine.tensor import Tensor
-from tinygrad_lc.ops import subtract
-from tinygrad_lc.stepper.formulas import is_built_in
+from tinygrad_lc.engine.tensor import Tensor, node_of
 from tinygrad_lc.stepper.variables import arrays_in, assigned_at
 
 MAX_EXPRESSION = 28  # characters; a longer one is named after its op
@@ -37,11 +35,11 @@ class Names:
 
         held: dict[Node, str] = {}
         for path, found in arrays_in(scopes):
-            if isinstance(found, Tensor) and found._node:
-                held.setdefault(found._node, path)
+            if node := node_of(found):
+                held.setdefault(node, path)
             else:
                 array = found.numpy() if isinstance(found, Tensor) else np.asarray(found)
-                name = getattr(found, "_name", None) or path
+                name = (isinstance(found, Tensor) and found.name) or path
                 self._arrays[array.shape, array.dtype].append((str(name), array))
 
         given = Counter(str(node.name) for node in nodes if node.name)
@@ -93,10 +91,11 @@ class Names:
         if id(value) not in self._constants:
             # The graph keeps a copy of a plain array, so its variable is known only by value.
             candidates = self._arrays.get((value.shape, value.dtype), [])[:20]
+            candidates += node.stage.constants.items() if node.stage else ()
             matches = (n for n, array in candidates if np.array_equal(array, value, equal_nan=True))
             self._constants[id(value)] = next(matches, None)
         assert node.op
-        role = "minus_margin" if _takes_off_margin(node) else node.op.argument(position)
+        role = node.op.argument(position)
         return self._constants[id(value)] or (role if len(role) > 1 else "constant")
 
     def _call(self, node: Node) -> str:
@@ -105,7 +104,7 @@ class Names:
         arguments = [self.argument(node, i) for i in range(min(count, MAX_ARGUMENTS))]
         if count > MAX_ARGUMENTS:
             arguments.append(f"... {count - MAX_ARGUMENTS:,} more")
-        if is_built_in(node.op):
+        if node.op.is_built_in:
             if name in OPERATORS:
                 return f" {OPERATORS[name]} ".join(map(grouped, arguments))
             if name == "negative":
@@ -132,20 +131,9 @@ def _guesses(nodes: list[Node]) -> dict[Node, str]:
         name = assigned_at(node.call_site) if node.call_site and is_result else None
         if not name and node.stage and last_in_stage[node.stage] is node:
             name = re.sub(r"\W+", "_", node.stage.name).strip("_")
-        if following and _takes_off_margin(following):
-            name = "gap"
         if name or following is None:
             guesses[node] = name or "result"
     return guesses
-
-
-def _takes_off_margin(node: Node) -> bool:
-    """The second subtraction inside `hinge_loss`, whose arguments no user has named."""
-    first = node.parents[0] if node.parents else None
-    if not (first and node.stage and node.stage.name == "score difference"):
-        return False
-    is_one_call = first.stage is node.stage and first.call_site == node.call_site
-    return is_one_call and first.op is node.op is subtract
 
 
 def grouped(name: str) -> str:

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.engine.graph import Node, ancestors, recording
-from tinygrad_lc.engine.tensor import Tensor
-from tinygrad_lc.engine.walk import Contribution, walk
+from tinygrad_lc.engine.graph import Node, ancestors
+from tinygrad_lc.engine.tensor import Tensor, node_of
+from tinygrad_lc.safety.careful import Contribution, careful_walk
+from tinygrad_lc.safety.gradients import checked_upstream
+from tinygrad_lc.scopes import recording
 from tinygrad_lc.stepper.names import Names
 from tinygrad_lc.stepper.steps import Input, Step, Variable, protected
 from tinygrad_lc.stepper.trace import Trace
@@ -126,11 +128,11 @@ def _record(
     scopes: Iterable[Mapping[str, Any]],
     stand_ins: list[tuple[Any, Tensor]],
 ) -> Trace:
-    root, seed = result._seed(upstream)
+    root, seed = node_of(result), checked_upstream(upstream, result)
     order = ancestors([root])
     observed: list[Contribution] = []
     with np.errstate(all="ignore"):  # a NaN is something to show, so nothing reports it here
-        grads = walk(order, {root: seed}, set(order), careful=True, observer=observed.append)
+        grads = careful_walk(order, {root: seed}, set(order), observer=observed.append)
 
     names = Names(order[::-1], scopes)
     variables = {
@@ -155,8 +157,8 @@ def _record(
         assert node.op
         if node not in steps:
             arguments = [argument(node, n) for n in range(len(node.args))]
-            copy = Node(node.value, node.op, node.args, node.settings, (), node.call_site)
-            copy.stage = node.stage
+            copy = Node(node.value, node.op, node.args, node.settings)
+            copy.stage, copy.call_site = node.stage, node.call_site
             steps[node] = Step(len(steps), names.calls[node], variables[node], arguments, [], copy)
             roles = dict(zip(node.op.arguments, arguments, strict=False), out=variables[node])
         step = steps[node]
@@ -168,5 +170,7 @@ def _record(
         )
 
     known_as: list[tuple[Any, Variable]] = list(variables.items())
-    known_as += [(arg, variables[leaf._node]) for arg, leaf in stand_ins if leaf._node in variables]
+    known_as += [
+        (arg, variables[node_of(leaf)]) for arg, leaf in stand_ins if node_of(leaf) in variables
+    ]
     return Trace(list(steps.values()), list(variables.values())[::-1], known_as)

@@ -12,9 +12,10 @@ from functools import cached_property
 import numpy as np
 
 from tinygrad_lc.arrays.sparse import dense
-from tinygrad_lc.engine.graph import Array, Node, ancestors, recording
-from tinygrad_lc.engine.tensor import Tensor
-from tinygrad_lc.engine.walk import Contribution, walk
+from tinygrad_lc.engine.graph import Array, Node, ancestors
+from tinygrad_lc.engine.tensor import Tensor, node_of
+from tinygrad_lc.safety.careful import Contribution, careful_walk
+from tinygrad_lc.scopes import recording
 from tinygrad_lc.stepper.steps import Input, Step, parts, size_of
 
 # Probing runs the rule once for each upstream entry. It is the quickest way for a few entries,
@@ -58,7 +59,7 @@ class Slopes:
         self._leaf = Node(node.args[position])
         parents: list[Node | None] = [None] * len(node.args)
         parents[position] = self._leaf
-        self._node = Node(node.value, node.op, node.args, node.settings, parents, node.call_site)
+        self._node = Node(node.value, node.op, node.args, node.settings, parents)
         self.is_elementwise = node.op.elementwise and not isinstance(node.value, tuple)
         # Of one push, counted in array entries. Each argument of a call is worth many of them.
         self.cost = 2000 * len(node.args) + size_of(node.value) + size_of(self._leaf.value)
@@ -66,7 +67,7 @@ class Slopes:
     def _run_rule(self, g: Array) -> Contribution:
         seen: list[Contribution] = []
         try:
-            walk([self._node, self._leaf], {self._node: g}, (), careful=True, observer=seen.append)
+            careful_walk([self._node, self._leaf], {self._node: g}, (), observer=seen.append)
         except Exception as error:  # a user's rule may raise anything for a g it did not expect
             raise UnknownSlopes(f"its rule raised {type(error).__name__} when run again") from error
         return seen[0]
@@ -127,15 +128,15 @@ class Slopes:
         gs = [Tensor(np.ones_like(part), requires_grad=True) for part in parts(out)]
         with recording(True):
             fitted = self._run_rule(tuple(gs) if isinstance(out, tuple) else gs[0]).fitted
-            ends = [getattr(part, "_node", None) for part in parts(dense(fitted, value))]
-        order, starts = ancestors(filter(None, ends)), [g._node for g in gs if g._node]
+            ends = [node_of(part) for part in parts(dense(fitted, value))]
+        order, starts = ancestors(filter(None, ends)), list(filter(None, map(node_of, gs)))
 
         def push(nudge: np.ndarray) -> np.ndarray:
             seeds = {
                 end: n for end, n in zip(ends, parts(unflat(nudge, value)), strict=True) if end
             }
             try:
-                found = walk(order, seeds, starts, careful=True)
+                found = careful_walk(order, seeds, starts)
             except Exception as error:  # the rule calls an op that has no rule of its own
                 raise UnknownSlopes("its rule cannot be differentiated") from error
             moved = [

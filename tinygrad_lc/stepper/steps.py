@@ -11,8 +11,9 @@ import numpy as np
 from tinygrad_lc.arrays.conversion import read_only
 from tinygrad_lc.arrays.sparse import Sparse, dense
 from tinygrad_lc.engine.graph import Array, Node
-from tinygrad_lc.engine.graph import stage as Stage
 from tinygrad_lc.engine.op import Op
+from tinygrad_lc.places import location
+from tinygrad_lc.scopes import stage as Stage
 from tinygrad_lc.stepper.formulas import Lesson, lesson_for
 from tinygrad_lc.stepper.names import grouped
 from tinygrad_lc.stepper.source import rule_source
@@ -177,7 +178,7 @@ class Step:
     @property
     def location(self) -> str:
         """The file and line that called the op."""
-        return self._node.location
+        return location(self._node.call_site)
 
     @property
     def statement(self) -> str:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinygrad_lc.stepper.formulas import is_built_in
 from tinygrad_lc.stepper.slopes import Slopes, UnknownSlopes, adds_up, flat, one_hot, times
 from tinygrad_lc.stepper.steps import Input, Step, size_of
 
@@ -43,7 +42,7 @@ def terms_of(step: Step, received: Input, entries: np.ndarray, effort: int) -> T
 
 
 def is_matrix_product(step: Step) -> bool:
-    is_matmul = step.op == "matmul" and is_built_in(step._op)
+    is_matmul = step.op == "matmul" and step._op.is_built_in
     return is_matmul and all(np.ndim(arg) == 2 for arg in step._node.args)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, overload
 
-from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.engine.tensor import Tensor, node_of
 from tinygrad_lc.stepper import dot, page, terminal, text, why
 from tinygrad_lc.stepper.steps import Step, Variable
 from tinygrad_lc.stepper.verdict import Why
@@ -56,7 +56,7 @@ class Trace(Sequence[Step]):
         if isinstance(which, str):
             found = [variable for variable in self.variables if variable.name == which]
         else:
-            node = which._node if isinstance(which, Tensor) else which
+            node = node_of(which) if isinstance(which, Tensor) else which
             found = [variable for key, variable in self._known_as if key is which or key is node]
         if len(found) > 1:
             names = " and ".join(repr(variable.name) for variable in found)

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.engine.graph import Array, recording
+from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.tensor import Tensor
-from tinygrad_lc.engine.tracing import active_trace
+from tinygrad_lc.scopes import recording
 from tinygrad_lc.transforms.run import ArgNums, Function, Run, run_on
 from tinygrad_lc.trees import leaves, with_leaves
 
@@ -53,7 +54,7 @@ def _by_columns(run: Run) -> list[list[Array]] | None:
     is_tall = sum(out.size for out in outputs) > 2 * sum(x.size for x in inputs) + 8
     # A user's rule may work on arrays alone, and inf would spread along other paths.
     is_ours = all(node.op is None or node.op.is_built_in for node in run.reached)
-    if not (is_tall and is_ours) or run.is_nested or active_trace.get():
+    if not (is_tall and is_ours) or run.is_nested or interpreter.get():
         return None
     with suppress(FloatingPointError), recording(False):
         if _all_finite(outputs) and _all_finite(leaves((transposed := run.transposed()).out)):

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.conversion import LostGradientError, real_array
+from tinygrad_lc.arrays.conversion import LostGradientError, is_tracked, real_array
 from tinygrad_lc.arrays.results import results_of
-from tinygrad_lc.engine.graph import Array, Node, ancestors, is_recording, next_number, recording
-from tinygrad_lc.engine.tensor import Tensor, wrap
-from tinygrad_lc.safety.careful import backpropagate
+from tinygrad_lc.engine.graph import Array, Node, ancestors, is_recording, next_number
+from tinygrad_lc.engine.tensor import Tensor, node_of, unwrap, value_of, wrap
+from tinygrad_lc.engine.walk import call_rule, walk
+from tinygrad_lc.safety.careful import supervise
+from tinygrad_lc.scopes import recording
 from tinygrad_lc.trees import leaves, map_leaves, with_leaves
 
 Function = Callable[..., Any]
@@ -22,7 +24,6 @@ ArgNums = int | Sequence[int]
 class Input(Node):
     """Where a transform's argument enters the graph. It is open while the function runs."""
 
-    __slots__ = ("is_open",)
     is_open: bool
 
 
@@ -60,7 +61,7 @@ class Run:
         out, aux = out if has_aux else (out, None)
         self.out = map_leaves(_as_tensor, out)
 
-        graph = ancestors([leaf._node for leaf in leaves(self.out) if leaf._node], self.start)
+        graph = ancestors(filter(None, map(node_of, leaves(self.out))), self.start)
         self.is_nested = is_recording.get() and any(map(self._is_outside, graph))
         self.reached = set(self.inputs)
         for node in reversed(graph):
@@ -73,7 +74,7 @@ class Run:
     def _enter(self, primal: Any) -> Tensor:
         if isinstance(primal, Tensor) and primal.requires_grad and is_recording.get():
             entered = primal.copy("K")
-            self.inputs.append(entered._node)
+            self.inputs.append(node_of(entered))
             return entered
         value = real_array(primal.numpy() if isinstance(primal, Tensor) else primal)
         value = value.astype(value.dtype if value.dtype.kind == "f" else np.float64)
@@ -92,29 +93,33 @@ class Run:
         """A plain array, unless the result depends on a tensor that is tracked outside."""
         if not isinstance(result, Tensor):
             return result
-        node = result._current()._node
+        node = node_of(result)
         if (
             node
             and is_recording.get()
             and any(map(self._is_outside, ancestors([node], self.start)))
         ):
             return result
-        return result._value.copy()
+        return value_of(result).copy()
 
     def value(self) -> Any:
-        return map_leaves(self.release if self.is_nested else lambda t: t._value.copy(), self.out)
+        return map_leaves(
+            self.release if self.is_nested else lambda t: value_of(t).copy(), self.out
+        )
 
     def pull(self, cotangents: Sequence[Array]) -> list[Array]:
         """One gradient for each input leaf, from one cotangent (or None) for each output leaf."""
         seeds: dict[Node, Array] = {}
         for out, g in zip(leaves(self.out), cotangents, strict=True):
-            if g is not None and out._node in self.reached:
-                seeds[out._node] = seeds[out._node] + g if out._node in seeds else g
+            if g is not None and (node := node_of(out)) in self.reached:
+                seeds[node] = seeds[node] + g if node in seeds else g
         on_tensors = is_recording.get() and (
             self.is_nested or any(isinstance(g, Tensor) for g in seeds.values())
         )
         order = [node for node in ancestors(seeds, self.start) if node in self.reached]
-        found = backpropagate(order, seeds, set(self.inputs), _lift if on_tensors else None)
+        found = supervise(
+            walk, order, seeds, set(self.inputs), _lifting() if on_tensors else call_rule
+        )
         return [
             np.copy(found[node], order="C") if node in found else np.zeros(leaf.shape, leaf.dtype)
             for node, leaf in ((node, node.value) for node in self.inputs)
@@ -134,6 +139,19 @@ class Run:
         )
 
 
+def _lifting() -> Callable[..., Array]:
+    """A `call_rule` that gives rules tensors, so that they are recorded in their turn."""
+    lifted: dict[Node, tuple[Array, ...]] = {}
+
+    def call_on_tensors(node: Node, position: int, rule: Function, g: Array) -> Array:
+        if node not in lifted:
+            lifted.clear()
+            lifted[node] = tuple(map(_lift, (node.value, *node.args), (node, *node.parents)))
+        return rule(_lift(g, None), *lifted[node], **node.settings)
+
+    return call_on_tensors
+
+
 def _lift(value: Array, node: Node | None) -> Array:
     if isinstance(value, tuple):
         return results_of(value, node) if node else tuple(_lift(part, None) for part in value)
@@ -143,13 +161,13 @@ def _lift(value: Array, node: Node | None) -> Array:
 
 def _as_tensor(result: Any) -> Tensor:
     if isinstance(result, Tensor):
-        return wrap(result._current()._value, result._node) if result._view else result
+        return wrap(*unwrap(result)) if result.link else result
     return wrap(real_array(result).copy()[()])
 
 
 def _matching(like: Array, given: Any) -> Array:
     """A tangent or cotangent, checked against the array that it goes with."""
-    if not (isinstance(given, Tensor) and given._is_tracked):
+    if not is_tracked(given):
         given = real_array(given)
     if given.shape != like.shape:
         raise ValueError(f"Got a (co)tangent of shape {given.shape} for an array of {like.shape}.")

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tinygrad_lc.arrays.operands import operand
+from tinygrad_lc.arrays.standins import as_array
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.tracing import as_array
 from tinygrad_lc.trees import leaves, with_leaves
 
 

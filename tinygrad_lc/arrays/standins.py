@@ -1,23 +1,21 @@
-"""All that the engine knows of the compiler. Skip this file on a first reading.
+"""Arrays whose values cannot be read yet.
 
-To compile a function, the compiler runs it once on stand-ins for arrays, which record each NumPy
-call. Tensors hold a stand-in as they would an array, so the same ops, rules and walk run.
+An interpreter, such as the compiler, runs a function on these. Tensors hold a stand-in as they
+would an array, so the same ops, rules and walk run.
 """
 
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
-# The compiler's record of this thread's NumPy calls, or None when nothing is being compiled.
-active_trace: ContextVar[Any] = ContextVar("active_trace", default=None)
+from tinygrad_lc.engine.hooks import interpreter
 
 # Replaced whenever an op or a rule is defined, which makes every compiled function trace again.
 latest_definition = [object()]
 
 
 def note_definition() -> None:
-    if not active_trace.get():
+    if not interpreter.get():
         latest_definition[0] = object()
 
 
@@ -25,6 +23,15 @@ class StandIn:
     """An array or a number whose value cannot be read yet."""
 
     __slots__ = ()
+
+    def assumed(self) -> bool:
+        """This condition's truth, which the interpreter must make sure of whenever it runs."""
+        raise NotImplementedError
+
+
+def holds(condition: Any) -> bool:
+    """`bool(condition)`, for a check of the input that nearly always goes the same way."""
+    return condition.assumed() if isinstance(condition, StandIn) else bool(condition)
 
 
 def as_array(data: Any, dtype: Any = None) -> np.ndarray:
@@ -36,5 +43,5 @@ def as_array(data: Any, dtype: Any = None) -> np.ndarray:
 
 def fillable(array: np.ndarray) -> np.ndarray:
     """A new array, in a form that stand-ins can be written into."""
-    trace = active_trace.get()
+    trace = interpreter.get()
     return trace.lift(array) if trace else array

@@ -1,0 +1,47 @@
+"""Where the rest of the package plugs in.
+
+As they stand here the hooks do next to nothing, and the engine works. Importing the package puts
+in the full ones, which wiring.py lists. They convert, check and explain; none changes the maths.
+"""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+Hook = Callable[..., Any]
+
+# Before a forward that is given more than tensors and numbers: lists, arrays, settings.
+prepare: Hook = lambda op, args, settings: (args, settings)
+# After a forward that gave anything but new floats: a view, a tuple, whole numbers.
+finish: Hook = lambda op, args, values, settings, result: result
+# Wraps each forward and rule, so that a user's own cannot write to the graph's arrays.
+guard: Hook = lambda function: function
+# Runs a backward pass, and looks into any NaN that it gives.
+supervise: Hook = lambda walk, order, seeds, keep: walk(order, seeds, keep)
+# One rule for each argument, where an op has one rule for several.
+split_rules: Hook = lambda node: node.op.rules
+
+# Each of these returns what it was given, or raises an error that names the fix.
+checked_data: Hook = lambda data, dtype: np.array(data, dtype)
+checked_labels: Hook = lambda labels, scores: labels
+checked_upstream: Hook = lambda upstream, result: np.float64(1) if upstream is None else upstream
+checked_gradient: Hook = lambda gradient, node, position: gradient
+
+# For messages: the user's line that called an op, and a note on an error in one of its rules.
+call_site: Hook = lambda: None
+blame: Hook = lambda error, node, position: None
+
+# While this is set, its `forward(op, values, settings)` runs in place of every op's own.
+interpreter: ContextVar[Any] = ContextVar("interpreter", default=None)
+
+# A tensor's base class, to which arrays/ adds the operators and methods of an ndarray.
+ArrayLike: Any = type("ArrayLike", (), {"__slots__": ()})
+
+
+class Deferred:
+    """A gradient that is mostly zeros, and is written out only once its sum is complete."""
+
+    __slots__ = ()
+    written_out: Hook

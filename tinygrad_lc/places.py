@@ -1,0 +1,33 @@
+"""Telling our code from the user's, and pointing at the user's."""
+
+import os
+import sys
+from types import CodeType
+from typing import Any
+
+PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+CallSite = tuple[CodeType, int]
+
+
+def is_ours(thing: Any) -> bool:
+    """Whether this package defines a function or a class. A user's wrapper of one is theirs."""
+    scope = getattr(thing, "__globals__", None)
+    home = scope.get("__name__") if scope else getattr(thing, "__module__", None)
+    return (home or "").partition(".")[0] == __package__
+
+
+def call_site() -> CallSite:
+    """The nearest caller outside this package. Its line is worked out only if it is needed."""
+    frame = sys._getframe(3)  # past Op.apply and its caller, which are always ours
+    while (code := frame.f_code).co_filename.startswith(PACKAGE_FOLDER) and frame.f_back:
+        frame = frame.f_back
+    return code, frame.f_lasti
+
+
+def location(site: CallSite | None) -> str:
+    """A call site as its file and line."""
+    if site is None:
+        return "an unknown line"
+    code, offset = site
+    line = next(line for start, end, line in code.co_lines() if start <= offset < end)
+    return f"{code.co_filename}:{line}"

@@ -1,0 +1,126 @@
+"""Checks on what goes into a backward pass and on what each rule returns, and their wording."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lc.arrays.conversion import shaped_like
+from tinygrad_lc.engine.graph import Array, Node
+from tinygrad_lc.engine.tensor import Tensor, unwrap
+from tinygrad_lc.places import location
+
+Shape = tuple[int, ...]
+
+
+def checked_upstream(upstream: Any, result: Tensor) -> Array:
+    """The gradient that a backward walk from this tensor starts with."""
+    value, node = unwrap(result)
+    if node is None:
+        raise RuntimeError(
+            "This tensor is not tracked, so it has no gradient to send back. Compute it "
+            "outside tg.no_grad(), from a tg.tensor(..., requires_grad=True). Under no_grad, "
+            "`W = W - lr * W.grad` makes an untracked W: write `W -= lr * W.grad` there."
+        )
+    if upstream is not None:
+        return shaped_like(result, upstream, "The upstream gradient")
+    if value.size != 1:
+        raise ValueError(
+            f"backward() needs a scalar, but this tensor has shape {value.shape}. Reduce "
+            "it with .sum() or .mean(), or pass an upstream gradient of that shape."
+        )
+    return np.ones_like(value) if value.ndim else value.dtype.type(1)
+
+
+def check_not_freed(order: list[Node]) -> None:
+    for node in order:
+        if node.parents is None:
+            raise RuntimeError(
+                f"An earlier backward() freed this part of the graph ({node.op.name} at "
+                f"{location(node.call_site)}). To go through it again, pass retain_graph=True to "
+                "that call, or run the forward pass again; call tg.explain before backward(). If "
+                "that line updates a parameter, as in `W = W - lr * W.grad`, write "
+                "`W -= lr * W.grad` under `with tg.no_grad():`. If it carries state from one step "
+                "to the next, or came through pickle, which leaves the graph behind, use .detach()."
+            )
+
+
+def split_rules(node: Node) -> list[Callable[..., Array] | None]:
+    """A rule for each argument of a call, where those for *arrays share one call of their rule."""
+    op, count = node.op, len(node.args) - node.op.arity
+    gradients: list[Array] = []
+
+    def share(index: int, *args: Any, **settings: Any) -> Array:
+        if not gradients:
+            returned = op.rules[-1](*args, **settings)
+            if not isinstance(returned, list | tuple) or len(returned) != count:
+                raise ValueError(
+                    f"The rule of {op.name} for {op.arguments[-1]!r} must return a list of "
+                    f"{count} gradients, one for each array."
+                )
+            gradients.extend(returned)
+        return gradients[index]
+
+    return op.rules[:-1] + [op.rules[-1] and partial(share, index) for index in range(count)]
+
+
+def checked_gradient(gradient: Any, node: Node, position: int) -> Array:
+    """What a rule returned, if it is real and broadcasting can account for its shape."""
+    if not hasattr(gradient, "dtype") and isinstance(gradient, int | float):
+        gradient = np.asarray(gradient)
+    if not hasattr(gradient, "dtype") or gradient.dtype.kind not in "fiub":
+        found = getattr(gradient, "dtype", type(gradient).__name__)
+        raise TypeError(f"Got {found} from {describe_rule(node, position)}. Return a real array.")
+    shape, wanted = gradient.shape, node.args[position].shape
+    if shape != wanted and not _was_broadcast_to(shape, node, position):
+        raise ValueError(
+            f"Got a gradient of shape {shape} from {describe_rule(node, position)}, but the "
+            f"argument has shape {wanted}. Return that shape, or the one it was broadcast to."
+        )
+    return gradient
+
+
+def _was_broadcast_to(shape: Shape, node: Node, position: int) -> bool:
+    """Whether the forward pass can account for a gradient of this shape."""
+    out = max(node.value, key=np.size) if isinstance(node.value, tuple) else node.value
+    if node.op.elementwise and shape == out.shape:
+        return True
+    others = [getattr(arg, "shape", ()) for arg in node.args]
+    own = others.pop(position)
+    if (sizes := _stretched_sizes(own, shape)) is None:
+        return False
+    if node.op.elementwise:
+        return _stretched_sizes(shape, out.shape) is not None
+    return all(
+        out.shape.count(size) > own.count(size) or any(size in other for other in others)
+        for size in sizes
+    )
+
+
+def _stretched_sizes(small: Shape, large: Shape) -> list[int] | None:
+    """The sizes to which broadcasting stretches axes of one shape to give the other, if it can."""
+    if len(small) > len(large):
+        return None
+    padded = (1,) * (len(large) - len(small)) + small
+    changes = [(old, new) for old, new in zip(padded, large, strict=True) if old != new]
+    return [new for _, new in changes] if all(old == 1 for old, _ in changes) else None
+
+
+def blame(error: Exception, node: Node, position: int) -> None:
+    """Say which rule an error came from."""
+    op, argument = node.op, node.op.argument(position)
+    if op.rules[op.arguments.index(argument)] is None:
+        raise NotImplementedError(
+            f"{op.name}, called at {location(node.call_site)}, has no backward rule for "
+            f"{argument!r}. Add one with @{op.name}.backward({argument!r}), or pass .detach() of "
+            "that argument."
+        ) from None
+    error.add_note(f"In {describe_rule(node, position)}.")
+
+
+def describe_rule(node: Node, position: int) -> str:
+    return (
+        f"the backward rule of {node.op.name} for {node.op.argument(position)!r} "
+        f"({node.op.name} was called at {location(node.call_site)})"
+    )
