@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from tinygrad_lc import randomness
 from tinygrad_lc.engine.graph import Array, Node
-from tinygrad_lc.engine.tensor import Tensor, become, hold, node_of, set_gradient, value_of, wrap
+from tinygrad_lc.engine.tensor import Tensor, hold, set_gradient, unwrap, wrap
 from tinygrad_lc.trees import map_leaves
 
 _replaced: set[int] = set()  # the parameters that hold another tensor's value, in `call_with`
@@ -68,11 +68,12 @@ def overwrite(parameter: Tensor, value: np.ndarray) -> None:
 
     It stays the same object, so optimisers follow it. Graphs recorded earlier keep the old array.
     """
-    if node := node_of(parameter):
+    old, node = unwrap(parameter)
+    hold(parameter, value, node)
+    if node:
         node.value = value
-    become(parameter, value, node)
-    if parameter.grad is not None and parameter.grad.dtype != value.dtype:
-        set_gradient(parameter, parameter.grad.astype(value.dtype))
+    if old.dtype is not value.dtype and parameter.grad is not None:
+        set_gradient(parameter, parameter.grad.astype(value.dtype, copy=False))
 
 
 def call_with(replacements: Mapping[Tensor, Any], f: Callable[..., Any], *args: Any) -> Any:
@@ -81,8 +82,8 @@ def call_with(replacements: Mapping[Tensor, Any], f: Callable[..., Any], *args: 
     `f` may reach a parameter through a model, a closure or two tied layers. So each stays the same
     object, and only holds the other's value and node until the call is over.
     """
-    new = [(p, value_of(other), node_of(other), None) for p, other in replacements.items()]
-    old = [(p, value_of(p), node_of(p), p.grad) for p in replacements]
+    new = [(p, *unwrap(other), None) for p, other in replacements.items()]
+    old = [(p, *unwrap(p), p.grad) for p in replacements]
     ours = set(map(id, replacements)) - _replaced  # the rest are an outer call's
     try:
         _replaced.update(ours)
@@ -102,4 +103,4 @@ def _hold(parameter: Tensor, value: Array, node: Node | None, gradient: Any) -> 
 
 def _as_it_is_now(item: Any) -> Any:
     """A result may be a parameter, or a view of one, which is about to change back."""
-    return wrap(value_of(item), node_of(item)) if isinstance(item, Tensor) else item
+    return wrap(*unwrap(item)) if isinstance(item, Tensor) else item

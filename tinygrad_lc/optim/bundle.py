@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc._checks import working_dtype
-from tinygrad_lc.engine.tensor import Tensor, value_of
+from tinygrad_lc.engine.tensor import Tensor, unwrap
 from tinygrad_lc.nn.parameter import overwrite
 from tinygrad_lc.transforms.vectors import joined, places
 
@@ -16,8 +16,9 @@ class Bundle:
     """Parameters of one group and one dtype, which have taken the same number of steps."""
 
     def __init__(self, group: dict[str, Any], parameters: list[Tensor], states: list[State]):
-        self.group, self.parameters, self.states = group, parameters, states
-        self.places = list(zip(places(parameters), [p.shape for p in parameters], strict=True))
+        self.group, self.parameters = group, parameters
+        shapes = [parameter.shape for parameter in parameters]
+        self._members = list(zip(parameters, states, places(parameters), shapes, strict=True))
         self.dtype = parameters[0].dtype
         self.grad = np.empty(sum(p.size for p in parameters), working_dtype(self.dtype))
         self.step: int = states[0].get("step", 0)
@@ -32,16 +33,14 @@ class Bundle:
         return np.concatenate([p.grad for p in self.parameters], axis=None, out=self.grad)
 
     def copy_of_weights(self) -> np.ndarray:
-        return joined([value_of(p) for p in self.parameters], self.grad.dtype)
+        return joined([unwrap(p)[0] for p in self.parameters], self.grad.dtype)
 
     def hand_back(self, weights: np.ndarray) -> None:
         """Give each parameter its part of the new weights, and its state the new moments."""
         weights = weights.astype(self.dtype, copy=False)
         moments = self.moments.items() if len(self.moments) != self._shared else ()
         self._shared = len(self.moments)
-        for parameter, state, (part, shape) in zip(
-            self.parameters, self.states, self.places, strict=True
-        ):
+        for parameter, state, part, shape in self._members:
             overwrite(parameter, weights[part].reshape(shape))
             state["step"] = self.step
             for name, moment in moments:

@@ -135,10 +135,10 @@ class Optimizer:
 
     def _current_bundles(self) -> list[Bundle]:
         wanted = [
-            (id(group), id(parameter), parameter.grad.dtype)
+            (id(group), id(parameter), grad.dtype)
             for group in self.param_groups
             for parameter in group["params"]
-            if parameter.grad is not None
+            if (grad := parameter.grad) is not None
         ]
         if not wanted:
             raise RuntimeError(

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tinygrad_lc.engine.tensor import Tensor
-from tinygrad_lc.transforms.run import ArgNums, Function, Run, run_on
+from tinygrad_lc.transforms.argnums import ArgNums
+from tinygrad_lc.transforms.run import Function, Run, run_on
 
 
 def value_and_grad(f: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:

@@ -12,7 +12,8 @@ from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.scopes import recording
-from tinygrad_lc.transforms.run import ArgNums, Function, Run, run_on
+from tinygrad_lc.transforms.argnums import ArgNums
+from tinygrad_lc.transforms.run import Function, Run, run_on
 from tinygrad_lc.trees import leaves, with_leaves
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,10 +14,10 @@ from tinygrad_lc.engine.tensor import Tensor, node_of, unwrap, value_of, wrap
 from tinygrad_lc.engine.walk import call_rule, walk
 from tinygrad_lc.safety.careful import supervise
 from tinygrad_lc.scopes import recording
+from tinygrad_lc.transforms.argnums import ArgNums, positions
 from tinygrad_lc.trees import leaves, map_leaves, with_leaves
 
 Function = Callable[..., Any]
-ArgNums = int | Sequence[int]
 
 
 class Input(Node):
@@ -177,11 +176,7 @@ def _matching(like: Array, given: Any) -> Array:
 def run_on(f: Function, argnums: ArgNums, has_aux: bool, args: Any, kwargs: Any) -> Run:
     """Run f, with the chosen arguments as its one primal: a tuple unless `argnums` is an int."""
     several = isinstance(argnums, Sequence)
-    chosen = [operator.index(n) for n in np.atleast_1d(argnums)]
-    if not all(-len(args) <= n < len(args) for n in chosen):
-        raise TypeError(f"argnums={argnums}, but the call has {len(args)} positional arguments.")
-    if len({n % len(args) for n in chosen}) < len(chosen):
-        raise ValueError(f"argnums={argnums} names one argument twice.")
+    chosen = positions(argnums, len(args))
 
     def of_chosen(primal: Any) -> Any:
         merged = list(args)
