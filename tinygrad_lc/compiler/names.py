@@ -4,9 +4,10 @@ import os
 from types import FrameType
 from typing import Any
 
+from tinygrad_lc._variables import variables_in
 from tinygrad_lc.compiler.program import ASTYPE, Term
 from tinygrad_lc.compiler.tracers import Tracer
-from tinygrad_lc.engine.tensor import value_of
+from tinygrad_lc.engine.tensor import Tensor, peek
 from tinygrad_lc.places import PACKAGE_FOLDER
 
 _OPS = (PACKAGE_FOLDER + "ops" + os.sep, PACKAGE_FOLDER + os.path.join("engine", "ops.py"))
@@ -40,9 +41,9 @@ class Names:
 
     def _read(self, frame: FrameType) -> None:
         is_users = not frame.f_code.co_filename.startswith(PACKAGE_FOLDER)
-        for name, value in frame.f_locals.items():
+        for name, value in variables_in([frame.f_locals], Tensor | Tracer, depth=0):
             term = term_of(value)
-            if term is None or term in self.by_user or not name[0].isalpha():
+            if term is None or term in self.by_user:
                 continue
             if is_users:
                 self.by_user.add(term)
@@ -65,5 +66,6 @@ class Names:
 
 
 def term_of(value: Any) -> Term | None:
-    value = value_of(value)
+    if isinstance(value, Tensor) and hasattr(value, "shape"):  # one being built has none yet
+        value, _ = peek(value)
     return value.term if isinstance(value, Tracer) else None

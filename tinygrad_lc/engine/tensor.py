@@ -94,6 +94,11 @@ def unwrap(item: Any) -> tuple[Array, Node | None]:
     return item._value, item._node
 
 
+def peek(tensor: Tensor) -> tuple[Array, Node | None]:
+    """`unwrap` for onlookers: a view that is behind its base stays so, and no op runs."""
+    return tensor._value, tensor._node
+
+
 def value_of(item: Any) -> Array:
     return unwrap(item)[0]
 

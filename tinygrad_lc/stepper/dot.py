@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.scopes import stage
 from tinygrad_lc.stepper.excerpts import number
-from tinygrad_lc.stepper.steps import Step, Variable, parts
+from tinygrad_lc.stepper.steps import BackwardPass, Step, Variable, parts
 from tinygrad_lc.stepper.text import printable
-
-if TYPE_CHECKING:
-    from tinygrad_lc.stepper.trace import Trace
 
 MAX_ENTRIES = 4  # a larger array is shown by its shape
 MAX_LABEL = 200
@@ -24,7 +19,7 @@ STYLE = """\
   edge [fontname="Helvetica", color="#5b6475"];"""
 
 
-def to_dot(trace: Trace) -> str:
+def to_dot(trace: BackwardPass) -> str:
     ids = {variable: f"v{n}" for n, variable in enumerate(trace.variables)}
     lines = [_node(ids[leaf], leaf, None, ', fillcolor="#dcebfa"') for leaf in trace.leaves]
     edges = []
@@ -40,7 +35,7 @@ def to_dot(trace: Trace) -> str:
     return "\n".join(["digraph backprop {", STYLE, *(f"  {x}" for x in lines + edges), "}", ""])
 
 
-def _in_clusters(trace: Trace, ids: dict[Variable, str]) -> list[str]:
+def _in_clusters(trace: BackwardPass, ids: dict[Variable, str]) -> list[str]:
     lines: list[str] = []
     opened: list[stage] = []
     for step in reversed(trace):

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc._variables import assigned_at, variables_in
 from tinygrad_lc.engine.graph import Node
-from tinygrad_lc.engine.tensor import Tensor, node_of
-from tinygrad_lc.stepper.variables import arrays_in, assigned_at
+from tinygrad_lc.engine.tensor import Tensor, peek
 
 MAX_EXPRESSION = 28  # characters; a longer one is named after its op
 MAX_ARGUMENTS = 6
@@ -34,11 +34,12 @@ class Names:
         self._numbers: Counter[str] = Counter()
 
         held: dict[Node, str] = {}
-        for path, found in arrays_in(scopes):
-            if node := node_of(found):
+        for path, found in variables_in(scopes, Tensor | np.ndarray):
+            value, node = peek(found) if isinstance(found, Tensor) else (found, None)
+            if node:
                 held.setdefault(node, path)
             else:
-                array = found.numpy() if isinstance(found, Tensor) else np.asarray(found)
+                array = np.asarray(value)
                 name = (isinstance(found, Tensor) and found.name) or path
                 self._arrays[array.shape, array.dtype].append((str(name), array))
 

@@ -7,19 +7,16 @@ import json
 from functools import cache
 from importlib import resources
 from string import Template
-from typing import TYPE_CHECKING
 
 from tinygrad_lc.stepper.page_data import PageData
+from tinygrad_lc.stepper.steps import BackwardPass
 from tinygrad_lc.stepper.text import headline
-
-if TYPE_CHECKING:
-    from tinygrad_lc.stepper.trace import Trace
 
 MAX_STEPS = 25_000
 SCRIPTS = ("basics", "heatmap", "graph", "pointing", "quiz", "frames", "player")
 
 
-def document(trace: Trace) -> str:
+def document(trace: BackwardPass) -> str:
     if len(trace) > MAX_STEPS:
         raise ValueError(_refusal(trace))
     data = json.dumps(PageData(trace).to_dict(), separators=(",", ":"), allow_nan=False)
@@ -31,7 +28,7 @@ def document(trace: Trace) -> str:
     )
 
 
-def inline(trace: Trace) -> str:
+def inline(trace: BackwardPass) -> str:
     """For a notebook. In a frame of its own, the page shares no style, id or key with others."""
     if len(trace) > MAX_STEPS:
         return f"<p>{html.escape(_refusal(trace))}</p>"
@@ -41,7 +38,7 @@ def inline(trace: Trace) -> str:
     )
 
 
-def _refusal(trace: Trace) -> str:
+def _refusal(trace: BackwardPass) -> str:
     return (
         f"This pass has {len(trace):,} steps, and a page holds at most {MAX_STEPS:,}. Explain a "
         "shorter run, cut the graph with .detach(), or use print(trace) or trace.interact()."

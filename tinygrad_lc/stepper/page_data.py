@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +17,8 @@ from tinygrad_lc.stepper import text
 from tinygrad_lc.stepper.excerpts import corner, shown_shape, statistics
 from tinygrad_lc.stepper.names import grouped
 from tinygrad_lc.stepper.slopes import UnknownSlopes, times
-from tinygrad_lc.stepper.steps import Input, Step, Variable, parts, size_of
+from tinygrad_lc.stepper.steps import BackwardPass, Input, Step, Variable, parts, size_of
 from tinygrad_lc.stepper.terms import Terms, is_matrix_product, terms_of
-
-if TYPE_CHECKING:
-    from tinygrad_lc.stepper.trace import Trace
 
 # The excerpts get smaller as the graph gets longer, until the gradients have about MAX_CELLS.
 EXCERPTS = ((10, 4), (6, 3), (4, 3), (2, 2), (1, 1))
@@ -51,7 +48,7 @@ class Table:
 
 
 class PageData:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: BackwardPass) -> None:
         self.trace = trace
         self.variables, self.arrays, self.rules, self.stages = Table(), Table(), Table(), Table()
         self._alive: list[Array] = []  # an address tells arrays apart only while they live
@@ -80,7 +77,7 @@ class PageData:
         inputs = step.inputs[:MAX_ARGUMENTS]
         wanted = [received.position for received in inputs] + list(range(len(step.arguments)))
         positions = sorted(list(dict.fromkeys(wanted))[:MAX_ARGUMENTS])
-        stage = step._node.stage
+        stage = step._copy.stage
         return _without_blanks(
             op=step.op,
             statement=step.statement,

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc._variables import scopes_of
 from tinygrad_lc.engine.graph import Node, ancestors
 from tinygrad_lc.engine.tensor import Tensor, node_of
 from tinygrad_lc.safety.careful import Contribution, careful_walk
@@ -17,7 +18,7 @@ from tinygrad_lc.scopes import recording
 from tinygrad_lc.stepper.names import Names
 from tinygrad_lc.stepper.steps import Input, Step, Variable, protected
 from tinygrad_lc.stepper.trace import Trace
-from tinygrad_lc.stepper.variables import scopes_of
+from tinygrad_lc.transforms.argnums import ArgNums, positions
 from tinygrad_lc.trees import leaves, map_leaves
 
 
@@ -25,7 +26,7 @@ def explain(
     target: Tensor | Callable[..., Any],
     /,
     *args: Any,
-    argnums: int | Sequence[int] | None = None,
+    argnums: ArgNums | None = None,
     upstream: Any = None,
 ) -> Trace:
     """The backward pass of a tensor, or of `target(*args)`, one step for each op.
@@ -73,10 +74,7 @@ def _tracked(args: Sequence[Any], argnums: Any, stand_ins: list[tuple[Any, Tenso
         kinds = (_is_float_array, _is_float, _is_number)
         wanted = next((kind for kind in kinds if any(map(kind, leaves(values)))), _is_float_array)
     else:
-        numbers = np.atleast_1d(argnums).tolist()
-        if not all(-len(args) <= n < len(args) for n in numbers):
-            raise TypeError(f"argnums={argnums}, but the call has {len(args)} arguments.")
-        chosen, wanted = {n % len(args) for n in numbers}, lambda _: True
+        chosen, wanted = set(positions(argnums, len(args))), lambda _: True
 
     def track(value: Any) -> Any:
         if not wanted(value):

@@ -17,6 +17,7 @@ from tinygrad_lc.engine.tensor import Tensor, node_of
 from tinygrad_lc.safety.careful import Contribution, careful_walk
 from tinygrad_lc.scopes import recording
 from tinygrad_lc.stepper.steps import Input, Step, parts, size_of
+from tinygrad_lc.transforms.vectors import joined, split
 
 # Probing runs the rule once for each upstream entry. It is the quickest way for a few entries,
 # and the only way for a rule that cannot run on tensors.
@@ -30,16 +31,13 @@ class UnknownSlopes(Exception):
 
 
 def flat(value: Array) -> np.ndarray:
-    if isinstance(value, tuple):
-        return np.concatenate([np.ravel(part) for part in value], dtype=np.float64)
-    return np.asarray(value, np.float64).ravel()
+    return joined(parts(value))
 
 
 def unflat(vector: np.ndarray, like: Array) -> Array:
-    if not isinstance(like, tuple):
-        return vector.reshape(like.shape).astype(like.dtype)[()]
-    pieces = np.split(vector, np.cumsum([part.size for part in like])[:-1])
-    return tuple(map(unflat, pieces, like))
+    pairs = zip(split(vector, parts(like)), parts(like), strict=True)
+    pieces = tuple(piece.astype(part.dtype)[()] for piece, part in pairs)
+    return pieces if isinstance(like, tuple) else pieces[0]
 
 
 def one_hot(size: int, at: int) -> np.ndarray:
@@ -59,7 +57,7 @@ class Slopes:
         self._leaf = Node(node.args[position])
         parents: list[Node | None] = [None] * len(node.args)
         parents[position] = self._leaf
-        self._node = Node(node.value, node.op, node.args, node.settings, parents)
+        self._copy = Node(node.value, node.op, node.args, node.settings, parents)
         self.is_elementwise = node.op.elementwise and not isinstance(node.value, tuple)
         # Of one push, counted in array entries. Each argument of a call is worth many of them.
         self.cost = 2000 * len(node.args) + size_of(node.value) + size_of(self._leaf.value)
@@ -67,14 +65,14 @@ class Slopes:
     def _run_rule(self, g: Array) -> Contribution:
         seen: list[Contribution] = []
         try:
-            careful_walk([self._node, self._leaf], {self._node: g}, (), observer=seen.append)
+            careful_walk([self._copy, self._leaf], {self._copy: g}, (), observer=seen.append)
         except Exception as error:  # a user's rule may raise anything for a g it did not expect
             raise UnknownSlopes(f"its rule raised {type(error).__name__} when run again") from error
         return seen[0]
 
     def pull(self, g: np.ndarray) -> np.ndarray:
         """The input's gradient, if the upstream were `g`. Both are flat."""
-        fitted = self._run_rule(unflat(g, self._node.value)).fitted
+        fitted = self._run_rule(unflat(g, self._copy.value)).fitted
         return flat(dense(fitted, self._leaf.value))
 
     @cached_property
@@ -82,7 +80,7 @@ class Slopes:
         """For an elementwise op, the slope at each entry of the result."""
         if not self.is_elementwise:
             return None
-        out = self._node.value
+        out = self._copy.value
         returned = self._run_rule(np.ones_like(out)[()]).returned
         is_entrywise = getattr(returned, "shape", None) == out.shape  # not summed by the rule
         return np.asarray(returned) if is_entrywise else None
@@ -96,7 +94,7 @@ class Slopes:
         local, shape = self.local, np.shape(parts(self._leaf.value)[0])
         if local is not None:
             return lambda nudge: times(local, nudge.reshape(shape)).ravel()
-        probes = size_of(self._node.value)
+        probes = size_of(self._copy.value)
         can_probe = probes <= MAX_PROBES and probes * size_of(self._leaf.value) <= MAX_JACOBIAN
         if can_probe and probes <= FEW_PROBES:
             return self._by_probing()
@@ -111,7 +109,7 @@ class Slopes:
             ) from None
 
     def _by_probing(self) -> Callable[[np.ndarray], np.ndarray]:
-        out, value = self._node.value, self._leaf.value
+        out, value = self._copy.value, self._leaf.value
         jacobian = np.empty((size_of(out), size_of(value)))
         for row in range(len(jacobian)):
             jacobian[row] = self.pull(one_hot(len(jacobian), row))
@@ -124,7 +122,7 @@ class Slopes:
 
     def _by_transposing(self) -> Callable[[np.ndarray], np.ndarray]:
         """The gradient of the rule with respect to g sends a nudge forwards."""
-        out, value = self._node.value, self._leaf.value
+        out, value = self._copy.value, self._leaf.value
         gs = [Tensor(np.ones_like(part), requires_grad=True) for part in parts(out)]
         with recording(True):
             fitted = self._run_rule(tuple(gs) if isinstance(out, tuple) else gs[0]).fitted
@@ -167,7 +165,7 @@ def adds_up(terms: np.ndarray, totals: Array, upstream: Array) -> bool:
 
 def reach(step: Step, received: Input, nudge: np.ndarray) -> np.ndarray:
     """The entries of the result that the nudged ones are wired to, even by a slope of 0."""
-    node, position = step._node, received.position
+    node, position = step._copy, received.position
     if step._op.elementwise:
         return np.broadcast_to(nudge.reshape(received.value.shape) != 0, step.value.shape)
     ones = [

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from tinygrad_lc.arrays.conversion import read_only
 from tinygrad_lc.arrays.sparse import Sparse, dense
 from tinygrad_lc.engine.graph import Array, Node
 from tinygrad_lc.engine.op import Op
+from tinygrad_lc.engine.tensor import Tensor, peek
 from tinygrad_lc.places import location
 from tinygrad_lc.scopes import stage as Stage
 from tinygrad_lc.stepper.formulas import Lesson, lesson_for
@@ -146,7 +147,7 @@ class Step:
     result: Variable
     arguments: list[Variable]  # all of them, constants included
     inputs: list[Input]  # those that receive a gradient
-    _node: Node  # a copy without parents, on which the rules can be run again
+    _copy: Node  # of its node, without parents, on which the rules can be run again
 
     @property
     def op(self) -> str:
@@ -168,7 +169,7 @@ class Step:
     @property
     def stage(self) -> str | None:
         """The name of the innermost `tg.stage` around the op."""
-        return self._node.stage.name if self._node.stage else None
+        return self._copy.stage.name if self._copy.stage else None
 
     @property
     def stage_path(self) -> tuple[str, ...]:
@@ -178,7 +179,7 @@ class Step:
     @property
     def location(self) -> str:
         """The file and line that called the op."""
-        return location(self._node.call_site)
+        return location(self._copy.call_site)
 
     @property
     def statement(self) -> str:
@@ -187,7 +188,7 @@ class Step:
 
     @property
     def _stages(self) -> list[Stage]:
-        stages, current = [], self._node.stage
+        stages, current = [], self._copy.stage
         while current:
             stages.append(current)
             current = current.outer
@@ -195,7 +196,65 @@ class Step:
 
     @property
     def _op(self) -> Any:
-        return self._node.op
+        return self._copy.op
 
     def __repr__(self) -> str:
         return f"<step {self.index}: {self.statement!r}>"
+
+
+class BackwardPass(Sequence[Step]):
+    """The steps of one backward pass, in backward order: the data that every view reads."""
+
+    def __init__(
+        self, steps: list[Step], variables: list[Variable], known_as: list[tuple[Any, Variable]]
+    ) -> None:
+        self._steps = steps
+        self.variables = variables  # all that have a gradient, in forward order
+        self._known_as = known_as  # the node or the argument that each variable stands for
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __iter__(self) -> Iterator[Step]:
+        return iter(self._steps)
+
+    @overload
+    def __getitem__(self, index: int) -> Step: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Step]: ...
+    def __getitem__(self, index: int | slice) -> Step | list[Step]:
+        return self._steps[index]
+
+    @property
+    def stages(self) -> list[str]:
+        """The names of the stages, in backward order. Two layers of one name are listed twice."""
+        return [stage.name for stage in dict.fromkeys(s._copy.stage for s in self) if stage]
+
+    @property
+    def result(self) -> Variable:
+        """Where the backward pass starts: usually the loss."""
+        return self.variables[-1]
+
+    @property
+    def leaves(self) -> list[Variable]:
+        """Where it ends: usually the parameters."""
+        return [variable for variable in self.variables if variable.is_leaf]
+
+    def variable(self, which: Any) -> Variable:
+        """The variable for a tensor, for an array that was given to `explain`, or for a name."""
+        if isinstance(which, str):
+            found = [variable for variable in self.variables if variable.name == which]
+        else:
+            node = peek(which)[1] if isinstance(which, Tensor) else which
+            found = [variable for key, variable in self._known_as if key is which or key is node]
+        if len(found) > 1:
+            names = " and ".join(repr(variable.name) for variable in found)
+            raise ValueError(f"That was passed as both {names}. Give one of those names instead.")
+        if not found:
+            label = repr(which) if isinstance(which, str) else f"That {type(which).__name__}"
+            examples = ", ".join(repr(variable.name) for variable in self.leaves[:8])
+            raise ValueError(
+                f"{label} gets no gradient in this trace: {self.result.name!r} was not computed "
+                f"from it, or it is a constant. Pass a tracked tensor, or a name: {examples}."
+            )
+        return found[0]

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
 
 from tinygrad_lc.stepper import text
-
-if TYPE_CHECKING:
-    from tinygrad_lc.stepper.trace import Trace
+from tinygrad_lc.stepper.steps import BackwardPass
+from tinygrad_lc.stepper.why import why
 
 HELP = """\
   Enter, n     next step             b            back one step
@@ -23,7 +21,7 @@ SPELLINGS = {
 }  # fmt: skip
 
 
-def interact(trace: Trace) -> None:
+def interact(trace: BackwardPass) -> None:
     cursor = Cursor(trace)
     print(text.headline(trace), HELP, cursor.view(), sep="\n\n")
     while True:
@@ -40,12 +38,12 @@ def interact(trace: Trace) -> None:
 class Cursor:
     """A place in a trace. One past the last step are the finished gradients."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: BackwardPass) -> None:
         self.trace, self.at, self.end = trace, 0, len(trace)
         self.stage_starts = [
             step.index
             for step in trace
-            if not step.index or step._node.stage is not trace[step.index - 1]._node.stage
+            if not step.index or step._copy.stage is not trace[step.index - 1]._copy.stage
         ]
 
     def prompt(self) -> str:
@@ -125,8 +123,7 @@ class Cursor:
         if not is_name and (found := re.fullmatch(r"(.*)\[([-0-9, ]*)\]", entry)):
             name, index = found.groups()
         try:
-            return str(
-                self.trace.why(name.strip(), tuple(map(int, index.replace(",", " ").split())))
-            )
+            indices = tuple(map(int, index.replace(",", " ").split()))
+            return str(why(self.trace, self.trace.variable(name.strip()), indices))
         except (IndexError, TypeError, ValueError) as error:
             return text.printable(f"{error} Here, type it as: why W[0, 1]")

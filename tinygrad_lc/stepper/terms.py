@@ -24,7 +24,7 @@ Found = tuple[np.ndarray, np.ndarray]  # sources and slopes
 @np.errstate(all="ignore")
 def terms_of(step: Step, received: Input, entries: np.ndarray, effort: int) -> Terms:
     """The terms of as many of the flat `entries` as `effort` allows, counted in array entries."""
-    slopes = Slopes(step._node, received.position)
+    slopes = Slopes(step._copy, received.position)
     if slopes.local is not None:
         sources, factors = _of_elementwise(slopes.local, received, entries, effort)
     elif is_matrix_product(step):
@@ -43,7 +43,7 @@ def terms_of(step: Step, received: Input, entries: np.ndarray, effort: int) -> T
 
 def is_matrix_product(step: Step) -> bool:
     is_matmul = step.op == "matmul" and step._op.is_built_in
-    return is_matmul and all(np.ndim(arg) == 2 for arg in step._node.args)
+    return is_matmul and all(np.ndim(arg) == 2 for arg in step._copy.args)
 
 
 def _affordable(entries: np.ndarray, effort: int, cost_of_one: int) -> np.ndarray:
@@ -66,7 +66,7 @@ def _of_elementwise(local: np.ndarray, received: Input, entries: np.ndarray, eff
 
 def _of_matrix_product(step: Step, position: int, entries: np.ndarray, effort: int) -> Found:
     """An entry of a feeds a row of `a @ b`, and an entry of b a column."""
-    a, b = step._node.args
+    a, b = step._copy.args
     (rows, inner), columns = a.shape, b.shape[1]
     if position == 0:
         i, k = np.divmod(_affordable(entries, effort, columns), inner)

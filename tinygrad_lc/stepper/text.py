@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import textwrap
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,10 +12,7 @@ from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.stepper.excerpts import corner, number, shown_shape, statistics
 from tinygrad_lc.stepper.names import grouped
 from tinygrad_lc.stepper.source import rule_source
-from tinygrad_lc.stepper.steps import Input, Step, parts
-
-if TYPE_CHECKING:
-    from tinygrad_lc.stepper.trace import Trace
+from tinygrad_lc.stepper.steps import BackwardPass, Input, Step, parts
 
 WIDTH = 100
 MAX_STEPS = 60  # a longer account is folded
@@ -41,14 +37,14 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def headline(trace: Trace) -> str:
+def headline(trace: BackwardPass) -> str:
     result, stages = trace.result, len(trace.stages)
     value = f" = {number(result.value.item())}" if result.value.size == 1 else ""
     extent = counted(len(trace), "step") + (f", {counted(stages, 'stage')}" if stages else "")
     return printable(f"Backward pass of {result.name}{value}: {extent}")
 
 
-def account(trace: Trace, fold: bool) -> str:
+def account(trace: BackwardPass, fold: bool) -> str:
     sections, shown = [headline(trace)], trace[:]
     if fold and len(trace) > MAX_STEPS:
         shown = trace[: MAX_STEPS // 3] + trace[-MAX_STEPS // 3 :]
@@ -56,7 +52,7 @@ def account(trace: Trace, fold: bool) -> str:
         assert step
         if before and (skipped := step.index - before.index - 1):
             sections.append(f"... {skipped:,} steps folded; trace.to_text(fold=False) has all ...")
-        if step._node.stage is not (before._node.stage if before else None):
+        if step._copy.stage is not (before._copy.stage if before else None):
             sections.append(stage_heading(step))
         sections.append(describe_step(trace, step, fold))
     return "\n\n".join([*sections, gradients(trace, fold)])
@@ -70,7 +66,7 @@ def _heading(title: str) -> str:
     return printable(f"== {title} ").ljust(WIDTH - 21, "=")
 
 
-def describe_step(trace: Trace, step: Step, fold: bool = True) -> str:
+def describe_step(trace: BackwardPass, step: Step, fold: bool = True) -> str:
     lines = [f"Step {step.index + 1} of {len(trace)}:  {step.statement}"]
     lines += _beside(_blocks("value", step.value) + _blocks("upstream g", step.upstream))
     listed = step.inputs[:MAX_LISTED] if fold else step.inputs
@@ -112,7 +108,7 @@ def notes(received: Input) -> list[str]:
     return found
 
 
-def gradients(trace: Trace, fold: bool = True) -> str:
+def gradients(trace: BackwardPass, fold: bool = True) -> str:
     lines, leaves = [_heading("gradients")], trace.leaves
     listed = leaves[: 2 * MAX_LISTED] if fold else leaves
     for leaf in listed:

@@ -11,18 +11,15 @@ import heapq
 import operator
 from collections import deque
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tinygrad_lc.arrays.sparse import Sparse
 from tinygrad_lc.stepper.excerpts import subscript
 from tinygrad_lc.stepper.slopes import Slopes, UnknownSlopes, adds_up, flat, one_hot, reach, times
-from tinygrad_lc.stepper.steps import Input, Step, Variable, size_of
+from tinygrad_lc.stepper.steps import BackwardPass, Input, Step, Variable, size_of
 from tinygrad_lc.stepper.verdict import MAX_LISTED, Breakdown, Obstacle, Path, Why
-
-if TYPE_CHECKING:
-    from tinygrad_lc.stepper.trace import Trace
 
 MAX_PATHS = 8  # their number can grow exponentially, so later forks are left merged
 MAX_MOVES = 8  # ops, such as a transpose, between a parameter and the op that fans it out
@@ -31,7 +28,7 @@ MAX_EFFORT = 500_000_000  # in array entries; a search that has cost this much s
 Use = tuple[int, int]
 
 
-def why(trace: Trace, variable: Variable, index: Any) -> Why:
+def why(trace: BackwardPass, variable: Variable, index: Any) -> Why:
     entry = _checked_index(variable, index)
     nudge = np.zeros(variable.value.shape)
     nudge[entry] = 1
@@ -81,7 +78,7 @@ class _Branch:
 
 
 class _Search:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: BackwardPass) -> None:
         self.trace = trace
         self.notes: dict[str, None] = {}
         self._slopes: dict[Use, Slopes] = {}
@@ -117,7 +114,7 @@ class _Search:
             ] = None
             return None
         if use not in self._slopes:
-            self._slopes[use] = Slopes(step._node, received.position)
+            self._slopes[use] = Slopes(step._copy, received.position)
         self._effort += self._slopes[use].cost
         try:
             moved = self._slopes[use].push(nudge)

@@ -1,4 +1,4 @@
-"""Finding what the user's program calls its arrays."""
+"""Finding what the user's program calls its arrays, for the stepper and the compiler."""
 
 from __future__ import annotations
 
@@ -6,15 +6,12 @@ import bisect
 import dis
 import inspect
 import itertools
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
-from types import CodeType, ModuleType
+from types import CodeType, ModuleType, UnionType
 from typing import Any
 
-import numpy as np
-
-from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.trees import Children, is_named_tuple, walk
 
 # A name is a nicety, so the search gives up early in a program that holds a great deal.
 MAX_DEPTH = 4
@@ -22,25 +19,24 @@ MAX_ITEMS = 1000
 MAX_OBJECTS = 20_000
 
 
-def arrays_in(scopes: Iterable[Mapping[str, Any]]) -> Iterator[tuple[str, Any]]:
-    """Each tensor and array that these variables lead to, with its path. Short paths come first."""
-    queue = deque(
-        (name, item, 0)
-        for scope in scopes
-        for name, item in list(scope.items())
-        if _is_public(name)
-    )
-    seen: set[int] = set()
-    while queue and len(seen) < MAX_OBJECTS:
-        path, item, depth = queue.popleft()
-        if id(item) in seen:
-            continue
-        seen.add(id(item))
-        if issubclass(type(item), Tensor | np.ndarray):
-            yield path.removeprefix("self."), item
-        elif depth < MAX_DEPTH and len(queue) < MAX_OBJECTS:
-            members = itertools.islice(_members(item), MAX_ITEMS)
-            queue.extend((path + suffix, member, depth + 1) for suffix, member in members)
+def variables_in(
+    scopes: Iterable[Mapping[str, Any]], kinds: UnionType, depth: int = MAX_DEPTH
+) -> Iterator[tuple[str, Any]]:
+    """Each object of these kinds that is in a variable or `depth` levels inside one, with its path.
+
+    Short paths come first.
+    """
+    named = [pair for scope in scopes for pair in list(scope.items()) if _is_public(pair[0])]
+
+    def inside(item: Any) -> Children:
+        if item is named:
+            return named
+        return () if issubclass(type(item), kinds) else itertools.islice(_members(item), MAX_ITEMS)
+
+    reached = walk(named, inside, max_depth=depth + 1, nearest_first=True)
+    for path, item in itertools.islice(reached, MAX_OBJECTS):
+        if issubclass(type(item), kinds):
+            yield "".join(path).removeprefix("self."), item
 
 
 def _is_public(name: Any) -> bool:
@@ -48,12 +44,12 @@ def _is_public(name: Any) -> bool:
     return isinstance(name, str) and name.isidentifier() and name[0] != "_" and name != "Out"
 
 
-def _members(item: Any) -> Iterable[tuple[str, Any]]:
+def _members(item: Any) -> Children:
     """What an object holds. This runs none of its code, so no property fires."""
     kind = type(item)
     if kind is list or kind is tuple:
         return ((f"[{index}]", member) for index, member in enumerate(item))
-    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+    if is_named_tuple(kind):
         return zip((f".{name}" for name in item._fields), item, strict=True)
     if issubclass(kind, dict):
         return ((f"[{k!r}]", v) for k, v in dict.items(item) if type(k) in (str, int))
