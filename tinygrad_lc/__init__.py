@@ -4,7 +4,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tinygrad_lc import losses, ops, wiring
-from tinygrad_lc._memory import keep_freed_memory
 from tinygrad_lc.arrays.conversion import LostGradientError, tensor
 from tinygrad_lc.arrays.dispatch import UnsupportedError, op
 from tinygrad_lc.arrays.sparse import Sparse
@@ -26,7 +25,6 @@ if TYPE_CHECKING:  # so that editors and type checkers know the lazy names
 
 __version__ = "0.1.0"
 
-keep_freed_memory()
 
 # These load on first use, so that importing the package costs little more than NumPy.
 _LAZY_MODULES = ("datasets", "linear", "nn", "numpy", "optim", "plot", "sklearn", "testing")

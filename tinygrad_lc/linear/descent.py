@@ -11,6 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from tinygrad_lc._checks import working_dtype
+from tinygrad_lc._memory import keep_memory_for
 from tinygrad_lc.engine.graph import Array, ancestors
 from tinygrad_lc.engine.tensor import Tensor, node_of, wrap
 from tinygrad_lc.engine.walk import walk
@@ -121,6 +122,7 @@ class _Stack:
         # The bare walk, since backward() would copy the result, and raise for all the cells if
         # one had a NaN. Here that cell's next loss gives it away.
         order = ancestors([root])
+        keep_memory_for(order)
         (change,) = walk(order, {root: seed}, keep=order[-1:]).values()  # the oldest is the leaf
 
         decays = 1 - 2 * self.learning_rates * self.regs

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tinygrad_lc._memory import keep_memory_for
 from tinygrad_lc.arrays.sparse import Sparse
 from tinygrad_lc.engine.graph import Array, Node
 from tinygrad_lc.engine.hooks import interpreter
@@ -53,6 +54,7 @@ def supervise(
     check_not_freed(order)
     if tool := interpreter.get():
         return tool.backpropagate(order, seeds, keep, call_rule)
+    keep_memory_for(order)
     token = running_walk.set((order, seeds, {}))
     try:
         gradients = walk(order, seeds, keep, call_rule)
