@@ -204,7 +204,7 @@ def _real(val: Tensor) -> Tensor:
     return val
 
 
-@implements(np.real_if_close)
+@implements("numpy.real_if_close")
 def _real_if_close(a: Tensor, tol: float = 100) -> Tensor:
     return a
 

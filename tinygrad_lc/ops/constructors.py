@@ -26,11 +26,13 @@ def _like(make: Callable[..., np.ndarray]) -> Callable[..., Array]:
     return like
 
 
-implements(np.zeros_like, np.empty_like)(_like(np.zeros_like))  # leftover bytes could hold NaN
-implements(np.ones_like)(_like(np.ones_like))
+implements("numpy.zeros_like", "numpy.empty_like")(
+    _like(np.zeros_like)
+)  # leftover bytes could hold NaN
+implements("numpy.ones_like")(_like(np.ones_like))
 
 
-@implements(np.full_like)
+@implements("numpy.full_like")
 def _full_like(
     a: Tensor,
     fill_value: Any,
@@ -65,7 +67,7 @@ def _with_exact_ends(samples: Array, start: Array, stop: Array, endpoint: bool) 
     return np.concatenate([start[None], samples[1 : len(samples) - len(last)], *last])
 
 
-@implements(np.linspace)
+@implements("numpy.linspace")
 def _linspace(
     start: Any,
     stop: Any,
@@ -88,7 +90,7 @@ def _linspace(
     return (samples, step if gaps > 0 else np.nan) if retstep else samples
 
 
-@implements(np.logspace)
+@implements("numpy.logspace")
 def _logspace(
     start: Any,
     stop: Any,
@@ -103,7 +105,7 @@ def _logspace(
     return _finished(base ** _linspace(start, stop, num, endpoint), dtype, axis)
 
 
-@implements(np.geomspace)
+@implements("numpy.geomspace")
 def _geomspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Array:

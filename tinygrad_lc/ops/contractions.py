@@ -53,7 +53,7 @@ def _(g: Array, out: Array, a: Array, b: Array, *, left: str, right: str, result
     return contract(a, g, left=left, right=result, result=right)
 
 
-@implements(np.einsum)
+@implements("numpy.einsum")
 def _einsum(*operands: Any, optimize: Any = False, dtype: Any = None) -> Array:
     """`optimize` changes only the order of the steps. Without it, NumPy's greedy order is used."""
     subscripts, *given = operands if isinstance(operands[0], str) else _from_sublists(operands)

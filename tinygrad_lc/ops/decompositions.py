@@ -48,7 +48,7 @@ def skew(a: Array) -> Array:
     return (a - a.mT) / 2
 
 
-@op(implements=np.linalg.cholesky)
+@op(implements="numpy.linalg.cholesky")
 def cholesky(a: Array, *, upper: bool = False) -> Array:
     return np.linalg.cholesky(a, upper=upper)
 
@@ -60,7 +60,7 @@ def _(g: Array, out: Array, a: Array, *, upper: bool = False) -> Array:
     return onto_triangle(inverse.mT @ mirrored(factor.mT @ np.tril(g)) @ inverse / 2, upper)
 
 
-@op(implements=np.linalg.eigvalsh)
+@op(implements="numpy.linalg.eigvalsh")
 def eigvalsh(a: Array, *, UPLO: Triangle = "L") -> Array:
     return np.linalg.eigvalsh(a, UPLO)
 
@@ -72,7 +72,7 @@ def _(g: Array, out: Array, a: Array, *, UPLO: Triangle = "L") -> Array:
     return onto_triangle((v * g[..., None, :]) @ v.mT, UPLO.upper() == "U")
 
 
-@op(implements=np.linalg.eigh)
+@op(implements="numpy.linalg.eigh")
 def eigh(a: Array, *, UPLO: Triangle = "L") -> Results:
     return np.linalg.eigh(a, UPLO)
 
@@ -95,7 +95,7 @@ def _checked_for_singular_values(g: Array, s: Array) -> Array:
     return checked[..., : s.shape[-1]]
 
 
-@op(implements=np.linalg.svdvals)
+@op(implements="numpy.linalg.svdvals")
 def svdvals(a: Array) -> Array:
     return np.linalg.svdvals(a)
 
@@ -156,7 +156,7 @@ def _without_extra_columns(g: Array, basis: Array, size: int) -> tuple[Array, Ar
     return g_first, first
 
 
-@implements(np.linalg.svd)
+@implements("numpy.linalg.svd")
 def _svd(
     a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
@@ -194,7 +194,7 @@ def _(g: Results, out: Results, a: Array, *, complete: bool = False) -> Array:
     return np.concatenate([np.linalg.solve(square, scaled.mT).mT, q @ g_rest], axis=-1)
 
 
-@implements(np.linalg.qr)
+@implements("numpy.linalg.qr")
 def _qr(a: Array, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r"):
         raise UnsupportedError(f"np.linalg.qr with mode={mode!r}")

@@ -38,12 +38,12 @@ def _diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Arra
     return diagonal(a, offset=offset)
 
 
-@implements(np.linalg.diagonal)
+@implements("numpy.linalg.diagonal")
 def _last_diagonal(x: Array, /, *, offset: int = 0) -> Array:
     return diagonal(x, offset=offset)
 
 
-@implements(np.diag)
+@implements("numpy.diag")
 def _diag(v: Array, k: int = 0) -> Array:
     if v.ndim == 2:
         return diagonal(v, offset=k)
@@ -53,38 +53,38 @@ def _diag(v: Array, k: int = 0) -> Array:
     return setitem(np.zeros((size, size), v.dtype), v, *_on_diagonal(len(v), k))
 
 
-@implements(np.diagflat)
+@implements("numpy.diagflat")
 def _diagflat(v: Array, k: int = 0) -> Array:
     return _diag(v.ravel(), k)
 
 
-@implements(np.fill_diagonal)
+@implements("numpy.fill_diagonal")
 def _fill_diagonal(a: Array, val: Any, wrap: bool = False) -> None:
     filled = np.zeros(a.shape, bool)
     np.fill_diagonal(filled, True, wrap)
     assign_flat(a, np.flatnonzero(filled), val)
 
 
-@implements(np.tril)
+@implements("numpy.tril")
 def _tril(m: Array, k: int = 0) -> Array:
     return np.where(np.tril(np.ones(m.shape[-2:], bool), k), m, m.dtype.type(0))
 
 
-@implements(np.triu)
+@implements("numpy.triu")
 def _triu(m: Array, k: int = 0) -> Array:
     return np.where(np.triu(np.ones(m.shape[-2:], bool), k), m, m.dtype.type(0))
 
 
-@implements(np.diag_indices_from)
+@implements("numpy.diag_indices_from")
 def _diag_indices_from(arr: Array) -> tuple[np.ndarray, ...]:
     return np.diag_indices_from(blank(arr.shape))
 
 
-@implements(np.tril_indices_from)
+@implements("numpy.tril_indices_from")
 def _tril_indices_from(arr: Array, k: int = 0) -> tuple[np.ndarray, ...]:
     return np.tril_indices_from(blank(arr.shape), k)
 
 
-@implements(np.triu_indices_from)
+@implements("numpy.triu_indices_from")
 def _triu_indices_from(arr: Array, k: int = 0) -> tuple[np.ndarray, ...]:
     return np.triu_indices_from(blank(arr.shape), k)

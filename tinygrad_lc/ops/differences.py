@@ -21,7 +21,7 @@ def _neighbours(a: Array, axis: int) -> tuple[Array, Array]:
     return a[along(axis, slice(None, -1))], a[along(axis, slice(1, None))]
 
 
-@implements(np.diff)
+@implements("numpy.diff")
 def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
     if n < 0:
         raise ValueError(f"np.diff needs an order of 0 or more, not {n}.")
@@ -37,14 +37,14 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
     return a
 
 
-@implements(np.ediff1d)
+@implements("numpy.ediff1d")
 def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Array:
     steps = _diff(as_array(ary).ravel())
     parts = [part for part in (to_begin, steps, to_end) if part is not None]
     return np.concatenate([as_array(part, steps.dtype).ravel() for part in parts])
 
 
-@implements(np.trapezoid)
+@implements("numpy.trapezoid")
 def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
     y, widths = as_array(y), operand(dx)
     axis = normalize_axis_index(axis, y.ndim)
@@ -57,7 +57,7 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
     return np.sum(widths * (left + right) / 2.0, axis=axis - y.ndim)
 
 
-@implements(np.gradient)
+@implements("numpy.gradient")
 def _gradient(f: Any, *spacings: Any, axis: Axis = None, edge_order: int = 1) -> Any:
     f = floating(as_array(f))
     axes = reduced_axes(f, axis)
@@ -92,7 +92,7 @@ def _slopes(f: Array, spacing: Any, edge_order: int) -> Array:
     return np.concatenate([first, inner, last], axis=-1)
 
 
-@op(implements=np.unwrap)
+@op(implements="numpy.unwrap")
 def unwrap(p: Array, *, discont: Any = None, axis: int = -1, period: float = 2 * np.pi) -> Array:
     return np.unwrap(p, discont, axis, period=period)
 

@@ -19,7 +19,7 @@ __all__ = ["cofactors", "det", "inv", "least_squares", "pinv", "slogdet", "solve
 NOT_GIVEN: Any = object()
 
 
-@op(implements=np.linalg.inv)
+@op(implements="numpy.linalg.inv")
 def inv(a: Array) -> Array:
     return np.linalg.inv(a)
 
@@ -29,7 +29,7 @@ def _(g: Array, out: Array, a: Array) -> Array:
     return -out.mT @ g @ out.mT
 
 
-@op(implements=np.linalg.solve)
+@op(implements="numpy.linalg.solve")
 def solve(a: Array, b: Array) -> Array:
     return np.linalg.solve(a, b)
 
@@ -53,7 +53,7 @@ def identity_where(condition: Array, a: Array) -> Array:
     return np.where(condition[..., None, None], np.eye(a.shape[-1], dtype=a.dtype), a)
 
 
-@op(implements=np.linalg.slogdet)
+@op(implements="numpy.linalg.slogdet")
 def slogdet(a: Array) -> Results:
     return np.linalg.slogdet(a)
 
@@ -65,7 +65,7 @@ def _(g: Results, out: Results, a: Array) -> Array:
     return g_log[..., None, None] * np.linalg.inv(identity_where(is_singular, a)).mT
 
 
-@op(implements=np.linalg.det)
+@op(implements="numpy.linalg.det")
 def det(a: Array) -> Array:
     return np.linalg.det(a)
 
@@ -136,7 +136,7 @@ def _at_fixed_rank(a: Array, s: Array, is_kept: Array, rcond: Array) -> Array:
     return refuse_to_differentiate(a, is_cut & (as_array(rcond)[..., None] > 1e-9), why=why)
 
 
-@implements(np.linalg.pinv)
+@implements("numpy.linalg.pinv")
 def _pinv(a: Array, rcond: Any = None, hermitian: bool = False, *, rtol: Any = NOT_GIVEN) -> Array:
     if rtol is not NOT_GIVEN:
         if rcond is not None:
@@ -175,7 +175,7 @@ def _(g: Results, out: Results, a: Array, b: Array, *, rcond: float | None = Non
     return _inverse_of_rank(a, out[1]).mT @ g[0]
 
 
-@implements(np.linalg.lstsq)
+@implements("numpy.linalg.lstsq")
 def _lstsq(a: Any, b: Any, rcond: float | None = None) -> Results:
     a, b = as_array(a), as_array(b)
     columns = b[:, None] if b.ndim == 1 else b
@@ -188,13 +188,13 @@ def _lstsq(a: Any, b: Any, rcond: float | None = None) -> Results:
     return x[:, 0] if b.ndim == 1 else x, residuals, rank, s
 
 
-@implements(np.linalg.matrix_rank)
+@implements("numpy.linalg.matrix_rank")
 def _matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
     A, tol, rtol = (x if x is None else np.asarray(stop_gradient(x)) for x in (A, tol, rtol))
     return np.linalg.matrix_rank(A, tol, hermitian, rtol=rtol)
 
 
-@implements(np.linalg.matrix_power)
+@implements("numpy.linalg.matrix_power")
 def _matrix_power(a: Array, n: int) -> Array:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError(f"matrix_power needs square matrices, not shape {a.shape}.")
@@ -207,14 +207,14 @@ def _matrix_power(a: Array, n: int) -> Array:
     return result
 
 
-@implements(np.linalg.tensorinv)
+@implements("numpy.linalg.tensorinv")
 def _tensorinv(a: Array, ind: int = 2) -> Array:
     if ind <= 0:
         raise ValueError(f"tensorinv needs a positive ind, not {ind}.")
     return inv(a.reshape(math.prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])
 
 
-@implements(np.linalg.tensorsolve)
+@implements("numpy.linalg.tensorsolve")
 def _tensorsolve(a: Any, b: Any, axes: Sequence[int] | None = None) -> Array:
     a, b = as_array(a), as_array(b)
     if axes:

@@ -47,12 +47,12 @@ def _converted(arrays: Iterable[Any], dtype: Any) -> Iterable[Any]:
     return [stored_as(array, dtype) for array in arrays]
 
 
-@implements(np.stack)
+@implements("numpy.stack")
 def _stack(arrays: Sequence[Array], axis: int = 0, *, dtype: Any = None) -> Array:
     return stack(*_converted(arrays, dtype), axis=axis)
 
 
-@implements(np.concatenate)
+@implements("numpy.concatenate")
 def _concatenate(arrays: Sequence[Array], axis: int | None = 0, *, dtype: Any = None) -> Array:
     if axis is None:
         if dtype is None:  # here NumPy does not let a Python number widen float32
@@ -61,34 +61,34 @@ def _concatenate(arrays: Sequence[Array], axis: int | None = 0, *, dtype: Any = 
     return concatenate(*_converted(arrays, dtype), axis=axis)
 
 
-@implements(np.hstack)
+@implements("numpy.hstack")
 def _hstack(tup: Sequence[Any], *, dtype: Any = None) -> Array:
     arrays = [np.atleast_1d(as_array(array)) for array in tup]
     return _concatenate(arrays, 0 if arrays[0].ndim == 1 else 1, dtype=dtype)
 
 
-@implements(np.vstack)
+@implements("numpy.vstack")
 def _vstack(tup: Sequence[Any], *, dtype: Any = None) -> Array:
     return _concatenate([np.atleast_2d(as_array(array)) for array in tup], 0, dtype=dtype)
 
 
-@implements(np.dstack)
+@implements("numpy.dstack")
 def _dstack(tup: Sequence[Any]) -> Array:
     return concatenate(*[np.atleast_3d(as_array(array)) for array in tup], axis=2)
 
 
-@implements(np.column_stack)
+@implements("numpy.column_stack")
 def _column_stack(tup: Sequence[Any]) -> Array:
     columns = [a.reshape(-1, 1) if a.ndim < 2 else a for a in map(as_array, tup)]
     return concatenate(*columns, axis=1)
 
 
-@implements(np.append)
+@implements("numpy.append")
 def _append(arr: Any, values: Any, axis: int | None = None) -> Array:
     return _concatenate([as_array(arr), as_array(values)], axis)
 
 
-@implements(np.block)
+@implements("numpy.block")
 def _block(arrays: Any) -> Array:
     if not isinstance(arrays, list):
         return arrays.copy()
@@ -110,7 +110,7 @@ def _block(arrays: Any) -> Array:
     return joined(arrays)[0]
 
 
-@implements(np.apply_along_axis)
+@implements("numpy.apply_along_axis")
 def _apply_along_axis(func1d: Any, axis: int, arr: Array, *args: Any, **kwargs: Any) -> Array:
     lines = np.moveaxis(arr, axis, -1)
     others = lines.shape[:-1]

@@ -53,23 +53,23 @@ def _extreme_skipping_nan(reduce: Callable[..., Array], loser: float) -> Callabl
     return call
 
 
-implements(np.nansum)(_skipping_nan(sum_of, 0))
-implements(np.nanprod)(_skipping_nan(prod_of, 1))
-nanmax = implements(np.nanmax)(_extreme_skipping_nan(maximum_of, -np.inf))
-nanmin = implements(np.nanmin)(_extreme_skipping_nan(minimum_of, np.inf))
+implements("numpy.nansum")(_skipping_nan(sum_of, 0))
+implements("numpy.nanprod")(_skipping_nan(prod_of, 1))
+nanmax = implements("numpy.nanmax")(_extreme_skipping_nan(maximum_of, -np.inf))
+nanmin = implements("numpy.nanmin")(_extreme_skipping_nan(minimum_of, np.inf))
 
 
-@implements(np.nancumsum)
+@implements("numpy.nancumsum")
 def _nancumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Array:
     return np.cumsum(_filled(a, 0), axis, dtype)
 
 
-@implements(np.nancumprod)
+@implements("numpy.nancumprod")
 def _nancumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Array:
     return np.cumprod(_filled(a, 1), axis, dtype)
 
 
-@implements(np.nanmean)
+@implements("numpy.nanmean")
 def _nanmean(
     a: Any, axis: Axis = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
 ) -> Array:
@@ -101,5 +101,5 @@ def _spread_skipping_nan(finish: Callable[[Array], Array]) -> Callable[..., Arra
     return call
 
 
-implements(np.nanvar)(_spread_skipping_nan(lambda variance: variance))
-implements(np.nanstd)(_spread_skipping_nan(root))
+implements("numpy.nanvar")(_spread_skipping_nan(lambda variance: variance))
+implements("numpy.nanstd")(_spread_skipping_nan(root))

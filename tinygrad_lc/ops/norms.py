@@ -35,7 +35,7 @@ def _(
     return g * np.sign(x) * np.where(x == 0, 1, np.abs(x) / length) ** (ord - 1)
 
 
-@implements(np.linalg.norm)
+@implements("numpy.linalg.norm")
 def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     if ord is None and axis is None:
         return norm(x, keepdims=keepdims)
@@ -51,7 +51,7 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -
     return np.expand_dims(result, axes) if keepdims else result
 
 
-@implements(np.linalg.vector_norm)
+@implements("numpy.linalg.vector_norm")
 def _vector_norm(x: Array, *, axis: Axis = None, keepdims: bool = False, ord: Any = 2) -> Array:
     if isinstance(ord, str):
         raise ValueError(f"ord={ord!r} is not a norm of vectors. Pass a number.")
@@ -69,7 +69,7 @@ def _vector_norm(x: Array, *, axis: Axis = None, keepdims: bool = False, ord: An
     return norm(x, ord=float(ord), axis=axis, keepdims=keepdims)
 
 
-@implements(np.linalg.matrix_norm)
+@implements("numpy.linalg.matrix_norm")
 def _matrix_norm(x: Array, *, keepdims: bool = False, ord: Any = "fro") -> Array:
     if x.ndim < 2:
         raise ValueError(f"A matrix norm needs two axes, but got shape {x.shape}.")
@@ -93,7 +93,7 @@ def _extreme(s: Array, ord: int) -> Array:
     return np.mean(s, axis=-1, where=~(np.abs(s - extreme) > rounding_error(s)))
 
 
-@implements(np.linalg.cond)
+@implements("numpy.linalg.cond")
 def _cond(x: Array, p: Any = None) -> Array:
     if p in (None, 2, -2):
         s = np.linalg.svdvals(x)

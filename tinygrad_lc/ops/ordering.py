@@ -39,7 +39,7 @@ def _(g: Array, out: Array, x: Array, *, kth: Any, axis: int | None = -1) -> Arr
     return np.take_along_axis(by_rank, ranks(x, axis), axis).reshape(x.shape)
 
 
-@implements(np.unique)
+@implements("numpy.unique")
 def _unique(
     ar: Tensor,
     return_index: bool = False,
@@ -136,9 +136,9 @@ def _interpolate(rows: Array, places: Array, counts: Array) -> Array:
     return np.where(is_above_nearer, above, below) + offset * gap
 
 
-implements(np.median)(_median(skip_nan=False))
-implements(np.nanmedian)(_median(skip_nan=True))
-implements(np.quantile)(_quantile(np.quantile, 1, skip_nan=False))
-implements(np.nanquantile)(_quantile(np.nanquantile, 1, skip_nan=True))
-implements(np.percentile)(_quantile(np.percentile, 100, skip_nan=False))
-implements(np.nanpercentile)(_quantile(np.nanpercentile, 100, skip_nan=True))
+implements("numpy.median")(_median(skip_nan=False))
+implements("numpy.nanmedian")(_median(skip_nan=True))
+implements("numpy.quantile")(_quantile(np.quantile, 1, skip_nan=False))
+implements("numpy.nanquantile")(_quantile(np.nanquantile, 1, skip_nan=True))
+implements("numpy.percentile")(_quantile(np.percentile, 100, skip_nan=False))
+implements("numpy.nanpercentile")(_quantile(np.nanpercentile, 100, skip_nan=True))

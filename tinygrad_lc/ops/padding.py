@@ -86,7 +86,7 @@ def _with_zeros(array: Array, widths: list[list[int]]) -> Array:
     return scatter(array, indices=[inside], shape=shape, dtype=array.dtype)
 
 
-@implements(np.pad)
+@implements("numpy.pad")
 def _pad(array: Array, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Array:
     if mode not in MODES:
         raise UnsupportedError(f"np.pad with mode={mode!r}")

@@ -66,7 +66,7 @@ def _unless_two_matrices(args: Sequence[Any]) -> Op | None:
 
 _matmul_of_any_rank.name = "matmul"
 matmul.detour = _unless_two_matrices
-implements(np.matmul, np.linalg.matmul)(matmul)
+implements(np.matmul, "numpy.linalg.matmul")(matmul)
 
 
 def all_rows(stack: Array) -> Array:
@@ -82,23 +82,23 @@ def _dot(a: Any, b: Any) -> Array:
     return matmul(a, b) if a.ndim == 1 or b.ndim <= 2 else _tensordot(a, b, (-1, -2))
 
 
-@implements(np.vdot)
+@implements("numpy.vdot")
 def _vdot(a: Any, b: Any) -> Array:
     return matmul(np.ravel(a), np.ravel(b))
 
 
-@implements(np.inner)
+@implements("numpy.inner")
 def _inner(a: Any, b: Any) -> Array:
     a, b = as_array(a), as_array(b)
     return a * b if a.ndim == 0 or b.ndim == 0 else _tensordot(a, b, (-1, -1))[()]
 
 
-@implements(np.outer)
+@implements("numpy.outer")
 def _outer(a: Any, b: Any) -> Array:
     return as_array(a).reshape(-1, 1) * as_array(b).reshape(1, -1)
 
 
-@implements(np.linalg.outer)
+@implements("numpy.linalg.outer")
 def _outer_of_vectors(x1: Any, x2: Any) -> Array:
     x1, x2 = as_array(x1), as_array(x2)
     if x1.ndim != 1 or x2.ndim != 1:
@@ -106,7 +106,7 @@ def _outer_of_vectors(x1: Any, x2: Any) -> Array:
     return _outer(x1, x2)
 
 
-@implements(np.tensordot, np.linalg.tensordot)
+@implements("numpy.tensordot", "numpy.linalg.tensordot")
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
     a, b = as_array(a), as_array(b)
     of_a, of_b = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
@@ -128,7 +128,7 @@ def _as_matrix(x: Array, summed: tuple[int, ...]) -> tuple[Array, tuple[int, ...
     return x.reshape(math.prod(rows), math.prod(columns)), rows
 
 
-@implements(np.vecdot, np.linalg.vecdot)
+@implements(np.vecdot, "numpy.linalg.vecdot")
 def _vecdot(x1: Any, x2: Any, *, axis: int = -1, keepdims: bool = False) -> Array:
     x1, x2 = np.moveaxis(as_array(x1), axis, -1), np.moveaxis(as_array(x2), axis, -1)
     if x1.shape[-1] != x2.shape[-1]:
@@ -154,7 +154,7 @@ def _matrices(x: Any) -> Array:
     return x
 
 
-@implements(np.linalg.multi_dot)
+@implements("numpy.linalg.multi_dot")
 def _multi_dot(arrays: Sequence[Any]) -> Array:
     factors = [as_array(array) for array in arrays]
     if len(factors) == 2:
@@ -172,12 +172,12 @@ def _trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any
     return np.sum(np.diagonal(a, offset, axis1, axis2), axis=-1, dtype=dtype)
 
 
-@implements(np.linalg.trace)
+@implements("numpy.linalg.trace")
 def _trace_of_last_axes(x: Array, *, offset: int = 0, dtype: Any = None) -> Array:
     return _trace(x, offset, -2, -1, dtype)
 
 
-@implements(np.kron)
+@implements("numpy.kron")
 def _kron(a: Any, b: Any) -> Array:
     a, b = as_array(a), as_array(b)
     ndim = max(a.ndim, b.ndim)
@@ -187,7 +187,7 @@ def _kron(a: Any, b: Any) -> Array:
     return (a * b).reshape([count * side for count, side in zip(blocks, block, strict=True)])
 
 
-@implements(np.cross)
+@implements("numpy.cross")
 def _cross(
     a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Array:
@@ -210,7 +210,7 @@ def _in_space(vectors: Array) -> Array:
     return vectors
 
 
-@implements(np.linalg.cross)
+@implements("numpy.linalg.cross")
 def _cross_in_space(x1: Any, x2: Any, *, axis: int = -1) -> Array:
     x1, x2 = as_array(x1), as_array(x2)
     if x1.shape[axis] != 3 or x2.shape[axis] != 3:

@@ -18,30 +18,30 @@ from tinygrad_lc.ops.taking import with_axis
 __all__ = ["roll", "windows"]
 
 
-@implements(np.flip)
+@implements("numpy.flip")
 def _flip(m: Array, axis: Any = None) -> Array:
     flipped = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
     return m[tuple(slice(None, None, -1 if n in flipped else 1) for n in range(m.ndim))]
 
 
-@implements(np.flipud)
+@implements("numpy.flipud")
 def _flipud(m: Array) -> Array:
     return _flip(m, 0)
 
 
-@implements(np.fliplr)
+@implements("numpy.fliplr")
 def _fliplr(m: Array) -> Array:
     return _flip(m, 1)
 
 
-@implements(np.rot90)
+@implements("numpy.rot90")
 def _rot90(m: Array, k: int = 1, axes: Any = (0, 1)) -> Array:
     first, second = normalize_axis_tuple(axes, m.ndim)
     turned = _flip(m, [(), second, (first, second), first][k % 4])
     return turned.swapaxes(first, second) if k % 2 else turned
 
 
-@op(implements=np.roll)
+@op(implements="numpy.roll")
 def roll(x: Array, *, shift: Any, axis: Any = None) -> Array:
     return np.roll(x, shift, axis)
 
@@ -68,7 +68,7 @@ def _copies(a: Array, shape: list[int], stretched: list[int], merged: list[int])
     return broadcast_to(a.reshape(shape), shape=tuple(stretched)).copy().reshape(merged)
 
 
-@implements(np.tile)
+@implements("numpy.tile")
 def _tile(A: Any, reps: Any) -> Array:
     A, counts = as_array(A), np.ravel(np.asarray(reps)).tolist()
     sizes = [1] * (len(counts) - A.ndim) + list(A.shape)
@@ -102,14 +102,14 @@ def _resize(a: Array, new_shape: Any) -> Array:
     return a.ravel()[np.resize(np.arange(a.size), new_shape)]
 
 
-@implements(np.delete)
+@implements("numpy.delete")
 def _delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
     arr, axis = with_axis(arr, axis)
     obj = obj if isinstance(obj, slice | list) else np.asarray(obj)
     return arr[along(axis, np.delete(np.arange(arr.shape[axis]), obj))]
 
 
-@implements(np.insert)
+@implements("numpy.insert")
 def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
     arr, axis = with_axis(arr, axis)
     values = stored_as(values, arr.dtype)

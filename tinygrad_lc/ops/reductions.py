@@ -173,20 +173,20 @@ def keep_axes(reduced: Array, x: Array, axis: Axis) -> Array:
     return reduced.reshape([1 if index in axes else size for index, size in enumerate(x.shape)])
 
 
-@implements(np.max, np.amax)
+@implements(np.max, "numpy.amax")
 def maximum_of(
     a: Any, axis: Axis = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Array:
     return _extreme(max, a, axis, keepdims, initial, where)
 
 
-@implements(np.min, np.amin)
+@implements(np.min, "numpy.amin")
 def minimum_of(
     a: Any, axis: Axis = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
 ) -> Array:
     return _extreme(min, a, axis, keepdims, initial, where)
 
 
-@implements(np.ptp)
+@implements("numpy.ptp")
 def _ptp(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Array:
     return max(a, axis=axis, keepdims=keepdims) - min(a, axis=axis, keepdims=keepdims)

@@ -29,7 +29,7 @@ def ceil(x: Array) -> Array:
     return np.ceil(x)
 
 
-@op(elementwise=True, implements=(np.trunc, np.fix))
+@op(elementwise=True, implements=(np.trunc, "numpy.fix"))
 def trunc(x: Array) -> Array:
     return np.trunc(x)
 
@@ -39,7 +39,7 @@ def rint(x: Array) -> Array:
     return np.rint(x)
 
 
-@op(elementwise=True, implements=(np.round, np.around))
+@op(elementwise=True, implements=(np.round, "numpy.around"))
 def round(x: Array, *, decimals: int = 0) -> Array:
     return np.round(x, decimals)
 
@@ -49,7 +49,7 @@ def spacing(x: Array) -> Array:
     return np.spacing(x)
 
 
-@op(elementwise=True, implements=np.angle)
+@op(elementwise=True, implements="numpy.angle")
 def angle(x: Array, *, deg: bool = False) -> Array:
     """Of a real number: 0 to the right of zero, and half a turn to the left."""
     return np.angle(x, deg=deg)

@@ -40,7 +40,7 @@ def _(g: Array, out: Array, condition: Array, a: Array, b: Array) -> Array:
     return np.zeros(condition.shape, condition.dtype)
 
 
-@implements(np.where)
+@implements("numpy.where")
 def _where(condition: Any, *choices: Any) -> Any:
     if len(choices) == 1:
         raise ValueError("np.where takes a condition alone, or with two arrays to choose from.")
@@ -112,7 +112,7 @@ def clip(
     return raised if high is None else minimum(raised, high)
 
 
-@implements(np.select)
+@implements("numpy.select")
 def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Array:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError(
@@ -126,7 +126,7 @@ def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0
     return result
 
 
-@implements(np.piecewise)
+@implements("numpy.piecewise")
 def _piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Array:
     x, conditions = as_array(x), as_array(condlist) != 0
     conditions = list(conditions.reshape(-1, *x.shape) if x.size else np.atleast_2d(conditions))
@@ -146,7 +146,7 @@ def _piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kw:
     return result
 
 
-@implements(np.nan_to_num)
+@implements("numpy.nan_to_num")
 def _nan_to_num(
     x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Array:

@@ -73,7 +73,7 @@ def _ravel(a: Array, order: str = "C") -> Array:
     return _reshape(a, -1, order)
 
 
-@implements(np.expand_dims)
+@implements("numpy.expand_dims")
 def _expand_dims(a: Array, axis: Any) -> Array:
     return reshape(a, shape=np.expand_dims(blank(a.shape), axis).shape)
 
@@ -122,22 +122,22 @@ def _swapaxes(a: Array, axis1: int, axis2: int) -> Array:
     return _transposed_as(np.swapaxes, a, axis1, axis2)
 
 
-@implements(np.moveaxis)
+@implements("numpy.moveaxis")
 def _moveaxis(a: Array, source: Any, destination: Any) -> Array:
     return _transposed_as(np.moveaxis, a, source, destination)
 
 
-@implements(np.rollaxis)
+@implements("numpy.rollaxis")
 def _rollaxis(a: Array, axis: int, start: int = 0) -> Array:
     return _transposed_as(np.rollaxis, a, axis, start)
 
 
-@implements(np.matrix_transpose, np.linalg.matrix_transpose)
+@implements("numpy.matrix_transpose", "numpy.linalg.matrix_transpose")
 def _matrix_transpose(x: Array) -> Array:
     return _swapaxes(x, -1, -2)
 
 
-@op(implements=np.broadcast_to)
+@op(implements="numpy.broadcast_to")
 def broadcast_to(x: Array, *, shape: Any) -> Array:
     return np.broadcast_to(x, shape)
 
@@ -147,14 +147,14 @@ def _(g: Array, out: Array, x: Array, *, shape: Any) -> Array:
     return g
 
 
-@implements(np.broadcast_arrays)
+@implements("numpy.broadcast_arrays")
 def _broadcast_arrays(*args: Any) -> tuple[Array, ...]:
     arrays = [as_array(arg) for arg in args]
     shape = np.broadcast_shapes(*[array.shape for array in arrays])
     return tuple(a if a.shape == shape else broadcast_to(a, shape=shape) for a in arrays)
 
 
-@implements(np.meshgrid)
+@implements("numpy.meshgrid")
 def _meshgrid(
     *xi: Any, copy: bool = True, sparse: bool = False, indexing: Any = "xy"
 ) -> tuple[Array, ...]:

@@ -41,14 +41,14 @@ def _correlated(g: Array, other: Array, length: int, mode: Mode) -> Array:
     return convolve(g, other[::-1], mode="valid")
 
 
-@implements(np.convolve)
+@implements("numpy.convolve")
 def _convolve(a: Any, v: Any, mode: Mode = "full") -> Array:
     if mode not in ("full", "same", "valid"):
         raise ValueError(f"mode must be 'full', 'same' or 'valid', not {mode!r}.")
     return convolve(np.atleast_1d(as_array(a)), np.atleast_1d(as_array(v)), mode=mode)
 
 
-@implements(np.correlate)
+@implements("numpy.correlate")
 def _correlate(a: Any, v: Any, mode: Mode = "valid") -> Array:
     a, v = as_array(a), as_array(v)
     if len(v) > len(a):  # NumPy swaps them too, which moves the middle that "same" keeps
@@ -101,7 +101,7 @@ def _(g: Array, out: Array, x: Array, xp: Array, fp: Array) -> Sparse:
     return Sparse((knots,), g * weights)
 
 
-@implements(np.interp)
+@implements("numpy.interp")
 def _interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Array:
@@ -122,7 +122,7 @@ def _interp(
     return out
 
 
-@implements(np.polyval)
+@implements("numpy.polyval")
 def _polyval(p: Any, x: Any) -> Array:
     x = as_array(x)
     total = np.zeros(x.shape, x.dtype)
@@ -131,7 +131,7 @@ def _polyval(p: Any, x: Any) -> Array:
     return total
 
 
-@implements(np.vander)
+@implements("numpy.vander")
 def _vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
     if x.ndim != 1:
         raise ValueError(f"np.vander needs a vector, not shape {x.shape}.")
@@ -139,7 +139,7 @@ def _vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
     return x[:, None] ** (powers if increasing else powers[::-1])
 
 
-@implements(np.polyfit)
+@implements("numpy.polyfit")
 def _polyfit(x: Any, y: Any, deg: int, rcond: float | None = None, *, w: Any = None) -> Array:
     x, y = floating(as_array(x)), floating(as_array(y))
     if deg < 0:
@@ -156,7 +156,7 @@ def _polyfit(x: Any, y: Any, deg: int, rcond: float | None = None, *, w: Any = N
     return (scaled.T / scale).T
 
 
-@implements(np.polyder)
+@implements("numpy.polyder")
 def _polyder(p: Array, m: int = 1) -> Array:
     if m < 0:
         raise ValueError(f"np.polyder needs an order of 0 or more, not {m}.")
@@ -165,7 +165,7 @@ def _polyder(p: Array, m: int = 1) -> Array:
     return p
 
 
-@implements(np.polyint)
+@implements("numpy.polyint")
 def _polyint(p: Array, m: int = 1) -> Array:
     if m < 0:
         raise ValueError(f"np.polyint needs an order of 0 or more, not {m}.")
@@ -179,11 +179,11 @@ def _aligned(*polynomials: Any) -> list[Array]:
     return [np.pad(p, (max(map(len, arrays)) - len(p), 0)) for p in arrays]
 
 
-@implements(np.polyadd)
+@implements("numpy.polyadd")
 def _polyadd(a1: Any, a2: Any) -> Array:
     return np.add(*_aligned(a1, a2))
 
 
-@implements(np.polysub)
+@implements("numpy.polysub")
 def _polysub(a1: Any, a2: Any) -> Array:
     return np.subtract(*_aligned(a1, a2))

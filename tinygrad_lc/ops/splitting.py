@@ -21,29 +21,29 @@ def _pieces(split: Callable[..., Any], ary: Array, cuts: Any, axis: int) -> list
     return [ary[along(axis, piece)] for piece in slices]
 
 
-@implements(np.split)
+@implements("numpy.split")
 def _split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     return _pieces(np.split, ary, indices_or_sections, axis)
 
 
-@implements(np.array_split)
+@implements("numpy.array_split")
 def _array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     return _pieces(np.array_split, ary, indices_or_sections, axis)
 
 
-@implements(np.hsplit)
+@implements("numpy.hsplit")
 def _hsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
     return _split(ary, indices_or_sections, 1 if ary.ndim > 1 else 0)
 
 
-@implements(np.vsplit)
+@implements("numpy.vsplit")
 def _vsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
     if ary.ndim < 2:
         raise ValueError("np.vsplit needs two or more dimensions. For a vector, use np.split.")
     return _split(ary, indices_or_sections, 0)
 
 
-@implements(np.dsplit)
+@implements("numpy.dsplit")
 def _dsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
     return _split(ary, indices_or_sections, 2)
 
@@ -53,7 +53,7 @@ def _unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
     return tuple(np.moveaxis(x, axis, 0))
 
 
-@implements(np.trim_zeros)
+@implements("numpy.trim_zeros")
 def _trim_zeros(filt: Array, trim: Any = "fb") -> Array:
     if filt.ndim != 1:
         raise ValueError("On tensors, np.trim_zeros takes one dimension. Slice the others.")

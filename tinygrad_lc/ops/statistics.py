@@ -63,7 +63,7 @@ def root(variance: Array) -> Array:
     return np.sqrt(np.where(variance <= 0, 0, variance))
 
 
-@implements(np.average)
+@implements("numpy.average")
 def _average(
     a: Any,
     axis: Axis = None,
@@ -100,7 +100,7 @@ def _lined_up(weights: Array, a: Array, axis: Axis) -> Array:
     return weights.transpose(np.argsort(axes).tolist()).reshape(shape)
 
 
-@implements(np.cov)
+@implements("numpy.cov")
 def _cov(
     m: Any,
     y: Any = None,
@@ -148,7 +148,7 @@ def _sample_weights(weights: Any, variables: Array) -> Array:
     return weights
 
 
-@implements(np.corrcoef)
+@implements("numpy.corrcoef")
 def _corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
     covariance = _cov(x, y, rowvar, dtype=dtype)
     if not covariance.ndim:
@@ -170,7 +170,7 @@ def _(g: Array, out: Array, bins: Array, weights: Array, *, minlength: int = 0) 
     return g[bins.astype(np.intp)]  # as booleans they would be a mask
 
 
-@implements(np.bincount)
+@implements("numpy.bincount")
 def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Array:
     if weights is None:
         return np.bincount(values_of(x), minlength=minlength)

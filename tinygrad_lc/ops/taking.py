@@ -57,7 +57,7 @@ def _index_along(shape: tuple[int, ...], indices: Array, axis: int) -> tuple[Arr
     return tuple(index)
 
 
-@implements(np.take_along_axis)
+@implements("numpy.take_along_axis")
 def _take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
     arr, axis = with_axis(arr, axis)
     return getitem(arr, *_index_along(arr.shape, as_array(indices), axis))
@@ -81,7 +81,7 @@ def _compress(condition: Any, a: Array, axis: int | None = None) -> Array:
     return _take(a, np.nonzero(condition)[0], axis)
 
 
-@implements(np.extract)
+@implements("numpy.extract")
 def _extract(condition: Any, arr: Array) -> Array:
     return _compress(np.ravel(condition), arr)
 
@@ -110,7 +110,7 @@ def _put(a: Array, ind: Any, v: Any, mode: str = "raise") -> None:
     assign_flat(a, np.asarray(_within(ind, a.size, mode)), v)
 
 
-@implements(np.put_along_axis)
+@implements("numpy.put_along_axis")
 def _put_along_axis(arr: Array, indices: Array, values: Any, axis: int | None) -> None:
     if axis is None:
         assign_flat(arr, np.asarray(indices), np.broadcast_to(as_array(values), indices.shape))
@@ -125,13 +125,13 @@ def _masked_positions(a: Array, mask: Any) -> np.ndarray:
     return np.nonzero(np.ravel(mask))[0]
 
 
-@implements(np.putmask)
+@implements("numpy.putmask")
 def _putmask(a: Array, mask: Any, values: Any) -> None:
     positions = _masked_positions(a, mask)
     assign_flat(a, positions, values, turns=positions)
 
 
-@implements(np.place)
+@implements("numpy.place")
 def _place(arr: Array, mask: Any, vals: Any) -> None:
     positions = _masked_positions(arr, mask)
     if positions.size and not as_array(vals).size:
@@ -139,7 +139,7 @@ def _place(arr: Array, mask: Any, vals: Any) -> None:
     assign_flat(arr, positions, vals)
 
 
-@implements(np.copyto)
+@implements("numpy.copyto")
 def _copyto(dst: Array, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     src = operand(src)
     given = src.dtype if hasattr(src, "dtype") else np.result_type(src, dst.dtype)
