@@ -54,12 +54,16 @@ IMPLEMENTATIONS: dict[Any, Implementation] = {}
 
 
 def implements(*functions: Any) -> Callable[[Function], Function]:
-    """Send these functions here when they meet a tensor. For functions composed of ops."""
+    """Send these functions here when they meet a tensor. For functions composed of ops.
+
+    Give by name any that a version of NumPy might lack: all but ufuncs and ndarray's methods.
+    """
     return lambda ours: _register(ours, functions)
 
 
 def _register(ours: Function, functions: tuple[Any, ...]) -> Function:
-    IMPLEMENTATIONS.update(dict.fromkeys(functions, Implementation(ours)))
+    keys = [(_loaded(key) or key) if isinstance(key, str) else key for key in functions]
+    IMPLEMENTATIONS.update(dict.fromkeys(keys, Implementation(ours)))
     note_definition()
     return ours
 
@@ -117,10 +121,20 @@ def resolve(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any,
     return ours.apply, args, kwargs
 
 
+def _loaded(dotted_name: str) -> Any:
+    """The function of this name, if its module is imported and has it. It warns of nothing."""
+    module, _, name = dotted_name.rpartition(".")
+    return getattr(sys.modules.get(module), "__dict__", {}).get(name)
+
+
+def numpy_functions(names: str) -> list[Any]:
+    """Those of these functions that this version of NumPy has."""
+    return [function for name in names.split() if (function := _loaded(f"numpy.{name}"))]
+
+
 def _find_by_name(function: Any) -> Implementation:
     for key in [key for key in IMPLEMENTATIONS if isinstance(key, str)]:
-        module, _, name = key.rpartition(".")
-        if getattr(sys.modules.get(module), name, None) is function:
+        if _loaded(key) is function:
             return IMPLEMENTATIONS.setdefault(function, IMPLEMENTATIONS[key])
     raise UnsupportedError(name_of(function))
 

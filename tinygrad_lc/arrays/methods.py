@@ -79,7 +79,7 @@ class ArrayMethods:
     argsort, argpartition = map(_method, (np.argsort, np.argpartition))
     searchsorted, put = map(_method, (np.searchsorted, np.put))
     conj = conjugate = _method(np.conjugate)
-    T, mT = property(_method(np.transpose)), property(_method(np.matrix_transpose))
+    T, mT = property(_method(np.transpose)), property(lambda self: np.matrix_transpose(self))
     real, imag = property(_method(np.real)), property(_method(np.imag))
 
     def __getitem__(self, index: Any) -> Any:

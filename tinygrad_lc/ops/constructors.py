@@ -14,22 +14,20 @@ from tinygrad_lc.ops.indexing import stored_as
 __all__: list[str] = []
 
 
-def _like(make: Callable[..., np.ndarray]) -> Callable[..., Array]:
+def _like(name: str) -> Callable[..., Array]:
     def like(
         a: Tensor, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None
     ) -> Array:
         """Floats come as an untracked tensor, to be filled. Masks and counts are plain NumPy."""
         layout = value_of(a) if type(value_of(a)) is np.ndarray else np.empty(a.shape, a.dtype)
-        array = make(layout, dtype, order, subok, shape)
+        array = getattr(np, name)(layout, dtype, order, subok, shape)
         return wrap(array) if array.dtype.kind == "f" else array
 
     return like
 
 
-implements("numpy.zeros_like", "numpy.empty_like")(
-    _like(np.zeros_like)
-)  # leftover bytes could hold NaN
-implements("numpy.ones_like")(_like(np.ones_like))
+implements("numpy.zeros_like", "numpy.empty_like")(_like("zeros_like"))  # leftovers could hold NaN
+implements("numpy.ones_like")(_like("ones_like"))
 
 
 @implements("numpy.full_like")

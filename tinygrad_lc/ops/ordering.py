@@ -85,7 +85,7 @@ def _median(skip_nan: bool) -> Callable[..., Array]:
     return median
 
 
-def _quantile(numpys: Callable[..., Any], whole: int, skip_nan: bool) -> Callable[..., Array]:
+def _quantile(name: str, whole: int, skip_nan: bool) -> Callable[..., Array]:
     """Our version of one of NumPy's four. `whole` is the q of the largest entry."""
 
     def quantile(
@@ -97,7 +97,7 @@ def _quantile(numpys: Callable[..., Any], whole: int, skip_nan: bool) -> Callabl
         method: str = "linear",
         keepdims: bool = False,
     ) -> Array:
-        a = as_array(a)
+        a, numpys = as_array(a), getattr(np, name)
         # On one entry, NumPy checks q and the method, and shows the dtype of its answer.
         dtype = numpys(np.zeros(1, a.dtype), values_of(q), method=method).dtype
         q = floating(as_array(q))
@@ -138,7 +138,7 @@ def _interpolate(rows: Array, places: Array, counts: Array) -> Array:
 
 implements("numpy.median")(_median(skip_nan=False))
 implements("numpy.nanmedian")(_median(skip_nan=True))
-implements("numpy.quantile")(_quantile(np.quantile, 1, skip_nan=False))
-implements("numpy.nanquantile")(_quantile(np.nanquantile, 1, skip_nan=True))
-implements("numpy.percentile")(_quantile(np.percentile, 100, skip_nan=False))
-implements("numpy.nanpercentile")(_quantile(np.nanpercentile, 100, skip_nan=True))
+implements("numpy.quantile")(_quantile("quantile", 1, skip_nan=False))
+implements("numpy.nanquantile")(_quantile("nanquantile", 1, skip_nan=True))
+implements("numpy.percentile")(_quantile("percentile", 100, skip_nan=False))
+implements("numpy.nanpercentile")(_quantile("nanpercentile", 100, skip_nan=True))

@@ -25,11 +25,11 @@ def _linear_ramp(x: Array, width: int, end: Array) -> Array:
     return np.linspace(end, x[-1], width, endpoint=False, dtype=x.dtype)[::-1]
 
 
-def _statistic(function: Callable[..., Array]) -> Callable[..., Array]:
+def _statistic(name: str) -> Callable[..., Array]:
     def border(x: Array, width: int, length: int | None) -> Array:
         if length is not None and length < 1:
             raise ValueError(f"stat_length must be at least 1, not {length}.")
-        value = function(x if length is None else x[-int(length) :], axis=0)
+        value = getattr(np, name)(x if length is None else x[-int(length) :], axis=0)
         return _constant(x, width, value if x.dtype.kind == "f" else np.round(value))
 
     return border
@@ -52,10 +52,10 @@ MODES: dict[str, tuple[str | None, Any, Any]] = {
     "constant": ("constant_values", 0, _constant),
     "empty": (None, 0, _constant),
     "linear_ramp": ("end_values", 0, _linear_ramp),
-    "maximum": ("stat_length", None, _statistic(np.max)),
-    "minimum": ("stat_length", None, _statistic(np.min)),
-    "mean": ("stat_length", None, _statistic(np.mean)),
-    "median": ("stat_length", None, _statistic(np.median)),
+    "maximum": ("stat_length", None, _statistic("max")),
+    "minimum": ("stat_length", None, _statistic("min")),
+    "mean": ("stat_length", None, _statistic("mean")),
+    "median": ("stat_length", None, _statistic("median")),
     "reflect": ("reflect_type", "even", _odd_mirror(repeats_edge=False)),
     "symmetric": ("reflect_type", "even", _odd_mirror(repeats_edge=True)),
     "edge": (None, "even", None),

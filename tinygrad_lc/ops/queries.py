@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.arrays.conversion import read_only
-from tinygrad_lc.arrays.dispatch import implements
+from tinygrad_lc.arrays.dispatch import implements, numpy_functions
 from tinygrad_lc.engine.tensor import Tensor, value_of
 
 __all__: list[str] = []
@@ -21,13 +21,15 @@ QUERIES: list[Callable[..., Any]] = [
     *[ufunc.outer for ufunc in COMPARISONS + CONNECTIVES],
     *[ufunc.reduce for ufunc in CONNECTIVES], *[ufunc.accumulate for ufunc in CONNECTIVES],
     np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.left_shift, np.right_shift,
-    np.isnan, np.isinf, np.isfinite, np.isneginf, np.isposinf, np.signbit, np.isreal, np.iscomplex,
-    np.isclose, np.allclose, np.array_equal, np.array_equiv, np.isin,
-    np.argmax, np.argmin, np.nanargmax, np.nanargmin, np.argsort, np.argpartition, np.lexsort,
-    np.nonzero, np.flatnonzero, np.argwhere, np.count_nonzero, np.searchsorted, np.digitize,
-    np.shape, np.ndim, np.size, np.shares_memory, np.may_share_memory,
-    np.iscomplexobj, np.isrealobj, np.result_type, np.can_cast, np.common_type, np.min_scalar_type,
-    np.array2string, np.array_str, np.array_repr,
+    np.isnan, np.isinf, np.isfinite, np.signbit,
+    *numpy_functions("""
+        isneginf isposinf isreal iscomplex isclose allclose array_equal array_equiv isin
+        argmax argmin nanargmax nanargmin argsort argpartition lexsort
+        nonzero flatnonzero argwhere count_nonzero searchsorted digitize
+        shape ndim size shares_memory may_share_memory
+        iscomplexobj isrealobj result_type can_cast common_type min_scalar_type
+        array2string array_str array_repr
+    """),
 ]  # fmt: skip
 
 

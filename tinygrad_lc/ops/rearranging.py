@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib import stride_tricks
 from numpy.lib.array_utils import normalize_axis_tuple
-from numpy.lib.stride_tricks import sliding_window_view
 
 from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.engine.graph import Array
@@ -123,7 +123,7 @@ def _insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
 @op
 def windows(x: Array, *, size: int, axis: int) -> Array:
     """A read-only view of every run of `size` entries along an axis. The runs are the last axis."""
-    return sliding_window_view(x, size, axis)
+    return stride_tricks.sliding_window_view(x, size, axis)
 
 
 @windows.backward("x")
@@ -140,9 +140,9 @@ def _(g: Array, out: Array, x: Array, *, size: int, axis: int) -> Array:
     )
 
 
-@implements(sliding_window_view)
+@implements("numpy.lib.stride_tricks.sliding_window_view")
 def _sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:
-    sliding_window_view(blank(x.shape), window_shape, axis)  # for NumPy's checks
+    stride_tricks.sliding_window_view(blank(x.shape), window_shape, axis)  # for NumPy's checks
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
     for size, along_axis in zip(np.ravel(window_shape).tolist(), axes, strict=True):
         x = windows(x, size=size, axis=along_axis)

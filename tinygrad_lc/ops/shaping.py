@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.arrays.conversion import LostGradientError, is_tracked
-from tinygrad_lc.arrays.dispatch import UnsupportedError, implements, op
+from tinygrad_lc.arrays.dispatch import UnsupportedError, implements, numpy_functions, op
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.ops.dtypes import as_array
@@ -96,7 +96,7 @@ def _at_least(function: Callable[..., np.ndarray]) -> Callable[..., Any]:
     return at_least
 
 
-for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
+for _function in numpy_functions("atleast_1d atleast_2d atleast_3d"):
     implements(_function)(_at_least(_function))
 
 
