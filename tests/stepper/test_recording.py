@@ -152,3 +152,12 @@ def test_a_users_own_score_difference_does_not_get_the_hinges_names():
             return np.var(x)
 
     assert "gap" not in str(tg.explain(spread, np.arange(3.0)))
+
+
+def test_a_view_keeps_its_name_and_gradient_after_a_write_to_its_base():
+    base = 2 * tg.tensor([[1.0, 2.0], [3.0, 4.0]], requires_grad=True)
+    rows = [base[0]]
+    loss = np.sum(rows[0] ** 2)
+    base[0] = 0
+    found = tg.explain(loss).variable(rows[0])
+    assert (found.name, found.grad.tolist()) == ("rows[0]", [4, 8])
