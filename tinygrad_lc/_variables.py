@@ -20,7 +20,7 @@ MAX_OBJECTS = 20_000
 
 
 def variables_in(
-    scopes: Iterable[Mapping[str, Any]], kinds: UnionType, depth: int = MAX_DEPTH
+    scopes: Iterable[Mapping[str, Any]], kinds: type | UnionType, depth: int = MAX_DEPTH
 ) -> Iterator[tuple[str, Any]]:
     """Each object of these kinds that is in a variable or `depth` levels inside one, with its path.
 
