@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.tensor import value_of
 
 
@@ -26,7 +27,7 @@ def number(name: str, value: Any, least: float = 0, most: float = inf) -> float:
         value = value.item()
     # Only comparisons and a product, since float() and isfinite() would not compile.
     is_real = isinstance(value, numbers.Real)
-    if not (is_real and least <= value <= most and -inf < value < inf):
+    if not (is_real and holds((least <= value) & (value <= most) & (abs(value) < inf))):
         bounds = f"at least {least}" if most == inf else f"from {least} to {most}"
         raise ValueError(f"{name} must be a finite number, {bounds}, not {value!r}.")
     return 1.0 * value

@@ -9,6 +9,7 @@ import numpy as np
 
 from tinygrad_lc import ops
 from tinygrad_lc.arrays.operands import operand
+from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.ops.dtypes import as_array, floating
@@ -195,7 +196,7 @@ def _paired(outputs: Any, targets: Any) -> tuple[Array, Array]:
 
 def _check_unit_range(values: Array, what: str, fix: str) -> None:
     outside = (values < 0) | (values > 1)
-    if outside.any():
+    if holds(outside.any()):
         row = np.argwhere(np.atleast_1d(outside))[0, 0]
         raise ValueError(
             f"{what} must be from 0 to 1, but row {row} has {values[outside][0].item()}. {fix}"

@@ -196,6 +196,30 @@ def test_a_branch_on_a_float_argument_is_refused():
     refused(lambda a, reg: a * reg if reg > 0 else a, "branch", x, 0.5)
 
 
+def test_a_branch_is_refused_wherever_its_file_lies():
+    path = os.path.join(os.path.dirname(tg.__file__), "mine.py")
+    refused(eval(compile("lambda a: a if a[0] > 0 else -a", path, "eval"), {}), "branch")
+
+
+@pytest.mark.parametrize(
+    ("f", "setting"),
+    [
+        (lambda a, p: np.sum(abs(a) ** p), 1.5),
+        (lambda a, p: np.linalg.norm(a, p), np.inf),
+        (lambda a, p: np.linalg.norm(np.diag(a), p), -2.0),
+        (lambda a, p: np.linalg.cond(np.diag(a), p), 1.0),
+        (lambda a, p: tg.ops.norm(a, ord=p), 3.0),
+        (lambda a, p: np.nanmax(a, initial=p), 1.0),
+        (lambda a, p: np.sum(np.interp(a, np.arange(3.0), a, period=p)), 4.0),
+        (lambda a, which: np.sum(np.choose(which, [a, -a])), np.array([0, 1, 0])),
+        (lambda a, counts: np.cov(a, fweights=counts), np.array([1.0, 2.0, 1.0])),
+        (lambda a, t: tg.losses.binary_cross_entropy_with_logits(a, t), np.array([0, 0.5, 1])),
+    ],
+)
+def test_the_packages_own_checks_of_an_argument_compile(f, setting):
+    check(tg.value_and_grad(f), (x, setting), (x * 2, setting))
+
+
 def test_what_is_allowed():
     def power(a, n):
         return a * power(a, n - 1) if n else 1

@@ -24,6 +24,7 @@ EXPRESSIONS = [
 # Each changes a new matrix v, of which there may be views by then.
 WRITES = ["v[0] = b[1]", "v += b", "v[:, 1] *= r", "v[np.arange(n), y] = 0", "v[1:] = v[:-1]"]
 WRITES += ["v[1] += v[0]", "v[y] += b", "v[0, 0] += r", "v[1:] += v[:-1]"]
+WRITES += ["v.T[0] = b[1]", "v.reshape(-1)[1] += r"]
 
 
 @st.composite

@@ -41,6 +41,15 @@ def views_see_writes(a, y):
     return before + flipped * row
 
 
+def views_pass_writes_on(a, y):
+    b = a * 2
+    flat, flipped = b.reshape(-1), b.T
+    flat[1] = a[2, 2]
+    flipped[0] += a[1]
+    np.flip(flipped[1:], 1)[0, :2] *= 3
+    return b * flipped + flat[:3]
+
+
 def copies_do_not(a, y):
     b = a * 2
     kept = b.copy()
@@ -58,7 +67,9 @@ def filled(a, y):
     return rows * more + tnp.array([a[0, 0], 1.0, a[1, 2]])
 
 
-@pytest.mark.parametrize("f", [one_hot, notebook_hinge, views_see_writes, copies_do_not, filled])
+@pytest.mark.parametrize(
+    "f", [one_hot, notebook_hinge, views_see_writes, views_pass_writes_on, copies_do_not, filled]
+)
 def test_writes_on_arrays_and_on_tensors(f):
     calls = (A, y), (B, np.array([1, 1, 0]))
     check(lambda a, y: np.asarray(f(a, y)), *calls)
@@ -90,13 +101,23 @@ def test_a_view_chosen_by_a_traced_index_writes_to_its_base():
     check(tg.value_and_grad(f), (A,), (-A,))
 
 
-def test_a_write_to_a_reshaped_view_is_refused():
+def test_a_view_of_a_constant_tensor_writes_to_its_base():
     def f(a):
-        b = a * 2
-        b.reshape(-1)[0] = 1
+        table = tg.tensor(np.ones((3, 3)).tolist())
+        row = table[np.argmax(a[0])]
+        row += a[1]
+        return np.sum(table * a)
+
+    check(tg.value_and_grad(f), (A,), (-A,))
+
+
+def test_a_write_to_part_of_a_complex_number_is_refused():
+    def f(a):
+        b = a * 1j
+        np.real(b)[0] = 1
         return b
 
-    with pytest.raises(tg.CompileError, match="only a slice"):
+    with pytest.raises(tg.CompileError, match="this kind of view"):
         tg.compile(f)(A)
 
 
@@ -152,6 +173,34 @@ def test_an_op_that_needs_values_stays_one_call():
         tg.compile(tg.hessian(lambda a: np.sum(leaky(a) ** 2)))(A)
 
 
+def last_row_first(x):
+    out = np.ndarray(x.shape)  # a plain array, into which NumPy cannot store a tracer
+    out[...] = x
+    out[0, 0] = x[-1, 0]
+    return out
+
+
+def in_memory_order(x):
+    return x + 0 if x.flags.c_contiguous else x.T + 0
+
+
+@pytest.mark.parametrize(
+    ("forward", "needs_values"),
+    [(last_row_first, False), (in_memory_order, True), (lambda x: x * 2, True)],
+)
+def test_an_op_stays_one_call_if_it_says_so_or_a_tracer_refuses(forward, needs_values):
+    op = tg.op(needs_values=needs_values)(forward)
+    step = tg.compile(lambda a: op(a))
+    assert_agree([step(A), step(B)], [forward(A), forward(B)])
+    assert (step.traces, step.eager_calls) == (1, 0)
+    assert "needs real values" in step.source
+
+
+def test_any_other_failure_to_trace_an_op_is_reported():
+    with pytest.raises(tg.CompileError, match=r"(?s)c_contiguous.*needs_values=True"):
+        tg.compile(tg.op(in_memory_order))(A)
+
+
 def test_an_op_defined_inside_the_function():
     def f(a):
         cube = tg.op(lambda x: np.power(x, 3))
@@ -165,10 +214,12 @@ def test_an_op_defined_inside_the_function():
 
 def test_an_impure_op_is_refused():
     noisy = tg.op(lambda x: x * float(x[0, 0]) * np.random.rand())
+    declared = tg.op(needs_values=True)(lambda x: x * np.random.rand())
     stale = tg.op(lambda x: x)
     stale.backward("x")(lambda g, out, x: g * B)
-    with pytest.raises(tg.CompileError, match="random"):
-        tg.compile(noisy)(A)
+    for op in (noisy, declared):
+        with pytest.raises(tg.CompileError, match="random"):
+            tg.compile(op)(A)
     with pytest.raises(tg.CompileError, match="`B`"):
         tg.compile(tg.grad(lambda a: np.sum(stale(a))))(A)
 
@@ -217,8 +268,9 @@ def test_every_op_compiles_to_its_eager_value_and_gradient(case, monkeypatch):
                 assert case.name.rpartition(".")[2] in REFUSED
                 return
             assert_agree(got, f(values))
-        if case.name == "np.divide" and "out=" in case.covers:
-            return  # it divides by 0 where it is masked, which takes the careful pass
+        # These two rightly run eagerly: to warn of a NaN, and for the careful pass over a / 0.
+        if np.isnan(leaves(got)[0]) or (case.name == "np.divide" and "out=" in case.covers):
+            return
         assert step.eager_calls == 0
         assert_agree(leaves(pasted(step)(values)), leaves(got))
 

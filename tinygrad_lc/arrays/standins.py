@@ -39,9 +39,3 @@ def as_array(data: Any, dtype: Any = None) -> np.ndarray:
     if type(data) is not np.ndarray and isinstance(data, StandIn):
         return np.asarray(data, dtype, like=data)  # type: ignore[call-overload]
     return np.asarray(data, dtype)
-
-
-def fillable(array: np.ndarray) -> np.ndarray:
-    """A new array, in a form that stand-ins can be written into."""
-    trace = interpreter.get()
-    return trace.lift(array) if trace else array

@@ -4,6 +4,7 @@ A view remembers the ops that lead to it from its base. A write to the view beco
 the base, and a view whose base has changed runs its ops again.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,27 +20,13 @@ def is_view(tensor: Tensor) -> bool:
     return isinstance(tensor.link, View)
 
 
-class View:
-    """`op(source, *rest, **settings)`, where the source is the base or another view of it."""
+class Route:
+    """How to get a view: `op(array, *rest, **settings)`, after following the `source` route."""
 
-    __slots__ = ("base", "base_value", "op", "recorded", "rest", "settings", "source")
+    __slots__ = ("op", "rest", "settings", "source")
 
-    def __init__(
-        self, source: Tensor, op: Op, rest: Sequence[Any], settings: dict[str, Any]
-    ) -> None:
-        self.source = source.link
-        self.base: Tensor = self.source.base if self.source else source
-        self.base_value = value_of(self.base)  # when the base holds another array, we are behind
-        self.op, self.rest, self.settings = op, rest, settings
-        self.recorded: bool = is_recording.get() and (not self.source or self.source.recorded)
-
-    def catch_up(self, view: Tensor) -> None:
-        """Run the ops again if the base has been written."""
-        if self.base_value is not (base_value := value_of(self.base)):
-            with recording(self.recorded):
-                become(view, *unwrap(self.of(self.base)))
-            set_gradient(view, None)
-            self.base_value = base_value
+    def __init__(self, op: Any, rest: Sequence[Any], settings: Any, source: Any = None) -> None:
+        self.op, self.rest, self.settings, self.source = op, rest, settings, source
 
     def of(self, base: Array) -> Array:
         """The same view of another base."""
@@ -50,9 +37,30 @@ class View:
             base = step.op(base, *step.rest, **step.settings)
         return base
 
-    def index_in_base(self) -> Any:
-        """An index that picks this view's entries from the base."""
-        shape = self.base.shape
+    def index_in(self, shape: tuple[int, ...]) -> Any:
+        """An index that picks the view's entries from a base of this shape."""
         if not shape:
             return ...
-        return np.unravel_index(self.of(np.arange(self.base.size).reshape(shape)), shape)
+        return np.unravel_index(self.of(np.arange(math.prod(shape)).reshape(shape)), shape)
+
+
+class View(Route):
+    """A tensor's tie to its base. The source is the base or another view of it."""
+
+    __slots__ = ("base", "base_value", "recorded")
+
+    def __init__(
+        self, source: Tensor, op: Op, rest: Sequence[Any], settings: dict[str, Any]
+    ) -> None:
+        super().__init__(op, rest, settings, source.link)
+        self.base: Tensor = self.source.base if self.source else source
+        self.base_value = value_of(self.base)  # when the base holds another array, we are behind
+        self.recorded: bool = is_recording.get() and (not self.source or self.source.recorded)
+
+    def catch_up(self, view: Tensor) -> None:
+        """Run the ops again if the base has been written."""
+        if self.base_value is not (base_value := value_of(self.base)):
+            with recording(self.recorded):
+                become(view, *unwrap(self.of(self.base)))
+            set_gradient(view, None)
+            self.base_value = base_value

@@ -44,7 +44,7 @@ def _write(self: Tensor, result: Tensor) -> None:
                 "This view was made under no_grad, so writing to it would drop part of its "
                 "base's gradient. Make the view outside no_grad, or write to a .copy()."
             )
-        view.base[view.index_in_base()] = result
+        view.base[view.index_in(view.base.shape)] = result
         return
     is_parameter = node is not None and self.is_leaf
     if is_parameter and is_recording.get():

@@ -121,7 +121,10 @@ def _compile(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) ->
         twin(*copies[0], **copies[1])
         if isinstance(failure, CompileError):
             raise failure
-        raise CompileError(f"The function runs, but cannot be traced: {failure}") from failure
+        raise CompileError(
+            f"The function runs, but cannot be traced: {failure}\nAn op that is declared with "
+            "@tg.op(needs_values=True) stays one call, and is not traced."
+        ) from failure
 
     program, runner = simplify(program), Runner()
     runner.expect_unchanged(purity.watched.values())

@@ -1,4 +1,4 @@
-"""The record of one run on tracers, and the engine's three calls into it."""
+"""The record of one run on tracers, and the interpreter that makes it."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tinygrad_lc.arrays.conversion import read_only
 from tinygrad_lc.arrays.dispatch import name_of
+from tinygrad_lc.arrays.views import Route
 from tinygrad_lc.compiler.names import Names, term_of
 from tinygrad_lc.compiler.program import (
     CONSTANT,
@@ -91,11 +92,11 @@ class Trace:
         """A constant array as a tracer, which unlike the array can be given traced values."""
         if type(value) is not np.ndarray or value.dtype.kind not in "fiubc":
             return value
-        value = read_only(value.copy("K"))
-        key = (value.shape, value.strides, value.dtype, value.tobytes())
+        kept = read_only(value.copy("K"))
+        key = (kept.shape, kept.strides, kept.dtype, kept.tobytes())
         if key not in self._constants:
-            self._constants[key] = self.add(CONSTANT, (value,), {}, form_of(value))
-        return ArrayTracer(self._constants[key], value)
+            self._constants[key] = self.add(CONSTANT, (kept,), {}, form_of(kept))
+        return ArrayTracer(self._constants[key], read_only(value))  # so that its views are known
 
     def operand(self, item: Any) -> Any:
         item = self.lift(plain(item))
@@ -133,13 +134,8 @@ class Trace:
         if _may_vary(term):
             self.guard(require_outline, term, outline(example))
         result = self._tracers(term, example, sources if type(function) is not Write else [])
-        if (
-            type(result) is ArrayTracer
-            and args
-            and sources
-            and result.base is sources[0] is args[0]
-        ):
-            result.view_of(sources[0], (function, args[1:], kwargs))
+        if type(result) is ArrayTracer and args and result.base is args[0] is not None:
+            result.view_of(args[0], Route(function, args[1:], kwargs))
         return result
 
     def _tracers(self, term: Term, example: Any, sources: list[ArrayTracer]) -> Any:
@@ -166,6 +162,13 @@ class Trace:
 
     # ---- called by the engine
 
+    def forward(self, op: Op, values: list[Any], settings: dict[str, Any]) -> Any:
+        if not any(isinstance(part, Tracer) for part in parts_of((values, settings))):
+            return op.forward(*values, **settings)
+        if op.needs_values:
+            return self._as_one_call(op.forward, values, settings)
+        return op.forward(*map(self.lift, values), **settings)
+
     def admit(self, function: Function, guarded: Function) -> Function:
         """The forward or a rule of a user's op, as it should run on tracers."""
         twin = self.purity.admit(function, function.__name__)
@@ -176,32 +179,20 @@ class Trace:
         def traced(*args: Any, **settings: Any) -> Any:
             try:
                 result = twin(*map_nested(locked, args), **settings)
-            except Exception:
-                if any(isinstance(part, Tensor) for part in parts_of(args)):
-                    raise  # a rule that is being differentiated cannot be opaque
-                _evaluate(Opaque(twin), args, settings)  # this still refuses what is impure
-                return self.record(Opaque(guarded), args, settings)
+            except Exception as error:
+                # NumPy turns some refusals into a ValueError.
+                is_refusal = CompileError in (type(error), type(error.__cause__))
+                if not is_refusal or any(isinstance(part, Tensor) for part in parts_of(args)):
+                    raise  # a rule that is being differentiated cannot be one call
+                return self._as_one_call(guarded, args, settings)
             return map_nested(lambda x: x.copy("K") if type(x) is ArrayTracer else x, result)
 
         return traced
 
-    def forward(self, op: Op, values: list[Any], settings: dict[str, Any]) -> Any:
-        try:
-            return op.forward(*values, **settings)
-        except Exception as error:
-            return self.retry(error, op.forward, values, settings)
-
-    def retry(self, error: Exception, forward: Function, args: list[Any], settings: Any) -> Any:
-        """A built-in forward has failed on tracers. Trace its constants too, or keep it whole."""
-        if hasattr(forward, "__wrapped__"):  # a user's, which `admit` has tried in both ways
-            raise error
-        args[:] = map(self.lift, args)
-        try:
-            return forward(*args, **settings)
-        except Exception:
-            if forward.__name__ == "getitem":  # a mask, so the shape would vary
-                raise
-            return self.record(Opaque(forward), tuple(args), settings)
+    def _as_one_call(self, function: Any, args: Any, settings: dict[str, Any]) -> Any:
+        if users := getattr(function, "__wrapped__", None):  # its twin refuses what is impure
+            _evaluate(Opaque(self.purity.admit(users, users.__name__)), args, settings)
+        return self.record(Opaque(function), tuple(args), settings)
 
     def backpropagate(
         self,

@@ -7,7 +7,6 @@ values, since the program must hold for other values too.
 from __future__ import annotations
 
 import operator
-import sys
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -16,6 +15,7 @@ import numpy as np
 
 from tinygrad_lc.arrays.methods import ArrayMethods
 from tinygrad_lc.arrays.standins import StandIn
+from tinygrad_lc.arrays.views import Route
 from tinygrad_lc.compiler.program import (
     ASTYPE,
     COPY,
@@ -29,7 +29,6 @@ from tinygrad_lc.compiler.program import (
 )
 from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.tensor import Tensor
-from tinygrad_lc.places import PACKAGE_FOLDER
 
 WRITERS = {np.copyto, np.put, np.place, np.putmask, np.fill_diagonal, np.put_along_axis}
 
@@ -108,12 +107,9 @@ class Tracer(StandIn):
         return self.example
 
     def __bool__(self) -> bool:
-        caller: Any = sys._getframe(1)
-        while caller.f_code.co_name in ("__bool__", "__contains__"):
-            caller = caller.f_back
-        if not caller.f_code.co_filename.startswith(PACKAGE_FOLDER):
-            return bool(self._value_or(BRANCH))
-        # The package's own branches check the input, and nearly always go the same way.
+        return bool(self._value_or(BRANCH))
+
+    def assumed(self) -> bool:
         truth = bool(self.current().example)
         interpreter.get().guard(require_truth, self.term, truth)
         return truth
@@ -151,8 +147,8 @@ class Tracer(StandIn):
 class ArrayTracer(Tracer, ArrayMethods):
     """Stands in for an array or a NumPy scalar.
 
-    Terms never change, so a write points the tracer at a new term. A view remembers the call
-    that made it from its base, and makes that call again when the base has moved on.
+    Terms never change, so a write points the tracer at a new term. As with tensors, a write to a
+    view is a write to its base, and a view whose base has moved on is made again.
     """
 
     base: ArrayTracer | None = None
@@ -164,16 +160,15 @@ class ArrayTracer(Tracer, ArrayMethods):
         self.nbytes = example.nbytes
         self.flags = SimpleNamespace(writeable=writeable)
 
-    def view_of(self, base: ArrayTracer, how: tuple[Any, Any, Any] | None) -> None:
-        """`how` is the function and the other arguments that make this view, if one call does."""
-        self.base, self._base_term, self._how = base, base.term, how
+    def view_of(self, base: ArrayTracer, route: Route | None) -> None:
+        """There is a route if one call, with the base as its first argument, makes this view."""
+        self.base, self._base_term, self._route = base, base.term, route
 
     def current(self) -> Tracer:
         if self.base is not None and self.base.current().term is not self._base_term:
-            if self._how is None:
+            if self._route is None:
                 raise CompileError("A view is used after its base was written. Use a .copy().")
-            function, args, kwargs = self._how
-            fresh = record(function, self.base, *args, **kwargs)
+            fresh = self._route.of(self.base)
             self.term, self.example, self._base_term = fresh.term, fresh.example, self.base.term
         return self
 
@@ -185,10 +180,12 @@ class ArrayTracer(Tracer, ArrayMethods):
             )
         if self.base is None:
             self.term, self.example = result.term, result.example
-        elif self._how and self._how[0] is operator.getitem:
-            self.base[self._how[1][0]] = result
+        elif self._route is None or self.dtype != self.base.dtype:
+            raise CompileError("A write to this kind of view cannot be compiled. Use a .copy().")
+        elif self._route.op is operator.getitem:
+            self.base[self._route.rest[0]] = result
         else:
-            raise CompileError("Of views, only a slice can be written to. Write to a .copy().")
+            self.base[self._route.index_in(self.base.shape)] = result
 
     def __getitem__(self, index: Any) -> Any:
         return record(operator.getitem, self, index)

@@ -90,18 +90,22 @@ class _Labels:
     def looked_up(self, term: Term) -> Term | None:
         if term.function is ASTYPE and term.args[0].dtype == term.dtype:
             return term.args[0]
-        if args := args_of(term, operator.getitem):  # scores[np.arange(n), y]
+        if args := args_of(term, operator.getitem):  # scores[np.arange(n), y], or as columns
             matrix, index = args
             if type(index) is tuple and len(index) == len(matrix.shape) == 2:
-                rows, y = value_of(index[0]), index[1]
+                rows, y = value_of(index[0]), _from_column(index[1]) or index[1]
                 fits = self._limit(y) == matrix.shape[1] and matrix.form.order == "C"
-                if fits and y.dtype == np.intp and np.array_equal(rows, range(matrix.shape[0])):
-                    places = call(operator.add, rows.astype(np.intp) * matrix.shape[1], y)
-                    return call(operator.getitem, call(RAVEL, matrix), places)
-        if (args := args_of(term, operator.eq)) and (column := args_of(args[0], RESHAPE)):
-            y, limit = column[0], self._limit(column[0])  # y.reshape(-1, 1) == np.arange(limit)
-            if limit and limit**2 <= SHORT and np.array_equal(value_of(args[1]), range(limit)):
-                return call(TAKE, np.eye(limit, dtype=bool), y, 0)
+                is_paired = fits and y.dtype == np.intp and np.shape(rows) == index[1].shape
+                if is_paired and np.array_equal(np.ravel(rows), range(matrix.shape[0])):
+                    starts = np.arange(matrix.shape[0]) * matrix.shape[1]
+                    picked = call(
+                        operator.getitem, call(RAVEL, matrix), call(operator.add, starts, y)
+                    )
+                    return call(RESHAPE, picked, term.shape)
+        if term.function in (operator.eq, operator.ne) and (y := _from_column(term.args[0])):
+            limit, classes = self._limit(y), value_of(term.args[1])  # y[:, None] == np.arange(n)
+            if limit and limit**2 <= SHORT and np.array_equal(classes, range(limit)):
+                return call(TAKE, term.function(np.arange(limit)[:, None], classes), y, 0)
         if (args := args_of(term, np.where)) and (taken := args_of(args[0], TAKE)):
             table, y, _ = taken  # np.where(is_label, column, 0)
             rows, classes = args[0].shape
@@ -120,6 +124,14 @@ class _Labels:
                 if all(type(arg) is Term or not isinstance(arg, list | tuple) for arg in on_table):
                     return call(TAKE, call(term.function, *on_table), *taken[1:])
         return None
+
+
+def _from_column(item: Any) -> Term | None:
+    """The vector that a term stands up as a column."""
+    args = args_of(item, RESHAPE) or args_of(item, operator.getitem)
+    if not args or item.shape != (*args[0].shape, 1) or item.operands != [args[0]]:
+        return None
+    return args[0] if item.function == RESHAPE or args[1] == (slice(None), None) else None
 
 
 def _sum(term: Term) -> Term | None:
@@ -173,13 +185,16 @@ def _number(item: Any) -> Any:
 
 
 def _choice(term: Term) -> Term | None:
-    """`np.where` between two numbers is a lookup."""
-    args = args_of(term, np.where)
-    if args and len(args) == 3 and type(args[0]) is Term and args[0].dtype == bool:
-        yes, no = _number(args[1]), _number(args[2])
-        if yes is not None and no is not None and term.dtype.kind == "f":
-            return call(TAKE, np.where([False, True], yes, no), args[0])
-    return None
+    """A mask that chooses between two numbers, by `np.where` or as a factor, is a lookup."""
+    if term.function not in (np.where, operator.mul) or not term.shape or term.dtype.kind != "f":
+        return None
+    masks = [arg for arg in term.args if _number(arg) is None]
+    if len(masks) != 1 or type(masks[0]) is not Term or masks[0].dtype != bool or term.kwargs:
+        return None
+    on_table = [np.array([False, True]) if arg is masks[0] else _number(arg) for arg in term.args]
+    table = term.function(*on_table)
+    is_quiet = term.function is np.where or np.isfinite(table).all()  # 0 * inf must warn
+    return call(TAKE, table, masks[0]) if is_quiet else None
 
 
 def _without_broadcasts(term: Term) -> Term | None:

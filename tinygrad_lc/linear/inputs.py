@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.arrays.conversion import real_array
+from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.tensor import value_of
 from tinygrad_lc.safety.labels import check_labels
 
@@ -57,7 +58,7 @@ def _numbers(data: Any, name: str) -> np.ndarray:
 def _check_finite(array: np.ndarray, name: str) -> None:
     for rows in row_chunks(*array.shape):
         finite = np.isfinite(array[rows])
-        if not finite.all():
+        if not holds(finite.all()):
             row, column = np.unravel_index(np.argmin(finite), finite.shape)
             value = array[rows][row, column]
             raise ValueError(

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.arrays.dispatch import implements, op
+from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.ops import subtract
 from tinygrad_lc.engine.tensor import Tensor
@@ -90,7 +91,7 @@ def power(base: Array, exponent: Array) -> Array:
 def _(g: Array, out: Array, base: Array, exponent: Array) -> Array:
     # x ** 0 is flat at 0 too, where the formula would give 0 * inf.
     if isinstance(exponent, int | float):
-        return g * exponent * promoted(base, out) ** (exponent - 1 if exponent else 0)
+        return g * exponent * promoted(base, out) ** (exponent - 1 if holds(exponent) else 0)
     exponent = promoted(exponent, out)
     return g * exponent * np.where((exponent == 0) & (base == 0), 1, base) ** (exponent - 1)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tinygrad_lc.arrays.dispatch import implements
 from tinygrad_lc.arrays.operands import operand
+from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor, value_of, wrap
 from tinygrad_lc.ops.indexing import stored_as
@@ -108,7 +109,7 @@ def _geomspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Array:
     start, stop = _float_ends(stored_as(start, float), stored_as(stop, float))
-    if np.any((start == 0) | (stop == 0)):
+    if holds(np.any((start == 0) | (stop == 0))):
         raise ValueError("A geometric sequence cannot start or end at 0.")
     samples = start * (stop / start) ** _linspace(np.zeros(start.shape), 1, num, endpoint)
     return _finished(_with_exact_ends(samples, start, stop, endpoint), dtype, axis)

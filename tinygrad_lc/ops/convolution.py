@@ -27,7 +27,7 @@ __all__ = ["conv2d", "conv2d_filters", "conv2d_transpose"]
 TILE = 2**18  # entries
 
 
-@op
+@op(needs_values=True)
 def conv2d(
     images: Array,
     filters: Array,
@@ -55,7 +55,7 @@ def _(g: Array, out: Array, images: Array, filters: Array, **geometry: Any) -> A
     return conv2d_filters(images, g, shape=filters.shape, **geometry)
 
 
-@op
+@op(needs_values=True)
 def conv2d_transpose(
     maps: Array,
     filters: Array,
@@ -86,7 +86,7 @@ def _(g: Array, out: Array, maps: Array, filters: Array, *, shape: Any, **geomet
     return conv2d_filters(g, maps, shape=filters.shape, **geometry)
 
 
-@op
+@op(needs_values=True)
 def conv2d_filters(
     images: Array,
     maps: Array,

@@ -20,7 +20,7 @@ Padding = tuple[Pair, Pair]  # (top, bottom), (left, right)
 NO_PADDING = ((0, 0), (0, 0))
 
 
-@op
+@op(needs_values=True)
 def unfold(
     images: Array,
     *,
@@ -40,7 +40,7 @@ def _(g: Array, out: Array, images: Array, *, fill: float = 0, **geometry: Any) 
     return fold(g, shape=images.shape, **geometry)
 
 
-@op
+@op(needs_values=True)
 def fold(
     windows: Array,
     *,

@@ -11,9 +11,8 @@ from tinygrad_lc.arrays.conversion import LostGradientError, is_tracked
 from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.arrays.operands import IMMUTABLE, operand
 from tinygrad_lc.arrays.sparse import Sparse
-from tinygrad_lc.arrays.standins import fillable
+from tinygrad_lc.arrays.standins import StandIn, as_array
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.tensor import Tensor, node_of, value_of
 from tinygrad_lc.ops.queries import values_of
 from tinygrad_lc.ops.shortcuts import add_at
@@ -34,7 +33,7 @@ def _(g: Array, out: Array, x: Array, *index: Any) -> Sparse:
 @op(implements=Sparse)
 def scatter(*values: Array, indices: list[Any], shape: tuple[int, ...], dtype: Any) -> Array:
     """Zeros, with each of the values added at its index. The walk sums sparse gradients so."""
-    total = fillable(np.zeros(shape, dtype))
+    total = np.zeros(shape, dtype, like=as_array(values[0]))
     for index, value in zip(indices, values, strict=True):
         if _may_repeat(index):
             add_at(total, index, value)
@@ -145,11 +144,12 @@ def _assigned(x: Tensor, index: Any, value: Any) -> Array:
 
 def _is_private(x: Tensor) -> bool:
     """Whether `x` is a constant whose array no graph, view or other tensor refers to."""
-    if x.link or node_of(x) or type(value_of(x)) is not np.ndarray or interpreter.get():
+    if x.link or node_of(x) or type(value_of(x)) is not np.ndarray:
         return False
     is_own = value_of(x).flags.owndata and value_of(x).flags.writeable
     return is_own and sys.getrefcount(value_of(x)) == 2  # the tensor's, and this call's
 
 
 def _needs_recording(argument: Any) -> bool:
-    return isinstance(argument, Tensor) and argument.requires_grad
+    is_stand_in = isinstance(value_of(argument), StandIn)
+    return is_stand_in or (isinstance(argument, Tensor) and argument.requires_grad)

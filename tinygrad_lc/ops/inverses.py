@@ -75,7 +75,7 @@ def _(g: Array, out: Array, a: Array) -> Array:
     return g[..., None, None] * cofactors(a)
 
 
-@op
+@op(needs_values=True)
 def cofactors(a: Array) -> Array:
     """`det(a) * inv(a).T`, which exists for a singular matrix too."""
     wide = a.astype(np.float64)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.arrays.dispatch import implements
+from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.reductions import Axis, count, maximum_of, mean_of, minimum_of, prod_of, sum_of
@@ -46,7 +47,7 @@ def _extreme_skipping_nan(reduce: Callable[..., Array], loser: float) -> Callabl
         a = as_array(a)
         start = None if initial is None else _filled(initial, loser)
         best = reduce(_filled(a, loser), axis, keepdims=keepdims, initial=start, where=where)
-        if a.dtype.kind != "f" or (initial is not None and not np.isnan(initial)):
+        if a.dtype.kind != "f" or (initial is not None and not holds(np.isnan(initial))):
             return best
         return np.where(_present(a, where).any(axis=axis, keepdims=keepdims), best, np.nan)
 

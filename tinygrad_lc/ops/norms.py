@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygrad_lc.arrays.dispatch import implements, op
+from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.arithmetic import stop_gradient
 from tinygrad_lc.ops.dtypes import floating
@@ -19,7 +20,7 @@ __all__ = ["norm"]
 @op
 def norm(x: Array, *, ord: float = 2, axis: Axis = None, keepdims: bool = False) -> Array:
     """`sum(abs(x) ** ord) ** (1 / ord)` over the axes, for a finite `ord` other than 0."""
-    if ord == 2 and not isinstance(axis, tuple):
+    if holds(ord == 2) and not isinstance(axis, tuple):
         return np.linalg.norm(x, axis=axis, keepdims=keepdims)
     return np.sum(np.abs(floating(x)) ** ord, axis=axis, keepdims=keepdims) ** (1 / ord)
 
@@ -30,7 +31,7 @@ def _(
 ) -> Array:
     g, out = with_kept_axes(g, x, axis), with_kept_axes(out, x, axis)
     g, length = np.where(out == 0, 0, g), np.where(out == 0, 1, out)
-    if ord == 2:
+    if holds(ord == 2):
         return g / length * x
     return g * np.sign(x) * np.where(x == 0, 1, np.abs(x) / length) ** (ord - 1)
 
@@ -55,16 +56,16 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -
 def _vector_norm(x: Array, *, axis: Axis = None, keepdims: bool = False, ord: Any = 2) -> Array:
     if isinstance(ord, str):
         raise ValueError(f"ord={ord!r} is not a norm of vectors. Pass a number.")
-    if ord is None or ord == 2:
+    if ord is None or holds(ord == 2):
         return norm(x, axis=axis, keepdims=keepdims)
     x = floating(x)
-    if ord == 0:
+    if holds(ord == 0):
         return np.sum(np.abs(np.sign(x)), axis=axis, keepdims=keepdims)
-    if ord == 1 or (ord == np.inf and x.size == 0):
+    if holds(ord == 1) or (holds(ord == np.inf) and x.size == 0):
         return np.sum(np.abs(x), axis=axis, keepdims=keepdims)
-    if ord == np.inf:
+    if holds(ord == np.inf):
         return np.max(np.abs(x), axis=axis, keepdims=keepdims)
-    if ord == -np.inf:
+    if holds(ord == -np.inf):
         return np.min(np.abs(x), axis=axis, keepdims=keepdims)
     return norm(x, ord=float(ord), axis=axis, keepdims=keepdims)
 
@@ -73,33 +74,37 @@ def _vector_norm(x: Array, *, axis: Axis = None, keepdims: bool = False, ord: An
 def _matrix_norm(x: Array, *, keepdims: bool = False, ord: Any = "fro") -> Array:
     if x.ndim < 2:
         raise ValueError(f"A matrix norm needs two axes, but got shape {x.shape}.")
-    if ord in (None, "fro", "f"):
+    if _is_among(ord, None, "fro", "f"):
         result = norm(x, axis=(-2, -1))
-    elif ord in (1, -1, np.inf, -np.inf):
-        sums = _vector_norm(x, axis=-2 if ord in (1, -1) else -1, ord=1)
+    elif _is_among(ord, 1, -1, np.inf, -np.inf):
+        sums = _vector_norm(x, axis=-2 if _is_among(ord, 1, -1) else -1, ord=1)
         result = _vector_norm(sums, axis=-1, ord=ord * np.inf)
-    elif ord in ("nuc", 2, -2):
+    elif _is_among(ord, "nuc", 2, -2):
         s = np.linalg.svdvals(x)
         s = np.where(s <= rounding_error(s), stop_gradient(s), s)  # like abs at 0
-        result = np.sum(s, axis=-1) if ord == "nuc" or not s.size else _extreme(s, ord)
+        result = np.sum(s, axis=-1) if holds(ord == "nuc") or not s.size else _extreme(s, ord)
     else:
         raise ValueError(f"ord={ord!r} is not a matrix norm. Use 'fro', 'nuc', ±1, ±2 or ±np.inf.")
     return result[..., None, None] if keepdims else result
 
 
+def _is_among(ord: Any, *choices: Any) -> bool:
+    return any(holds(ord == choice) for choice in choices)
+
+
 def _extreme(s: Array, ord: int) -> Array:
     """The largest or smallest singular value. Those within rounding of it share its gradient."""
-    extreme = s[..., :1] if ord > 0 else s[..., -1:]
+    extreme = s[..., :1] if holds(ord > 0) else s[..., -1:]
     return np.mean(s, axis=-1, where=~(np.abs(s - extreme) > rounding_error(s)))
 
 
 @implements("numpy.linalg.cond")
 def _cond(x: Array, p: Any = None) -> Array:
-    if p in (None, 2, -2):
+    if _is_among(p, None, 2, -2):
         s = np.linalg.svdvals(x)
         largest, smallest = _extreme(s, 2), _extreme(s, -2)
         with np.errstate(all="ignore"):
-            ratio = smallest / largest if p == -2 else largest / smallest
+            ratio = smallest / largest if holds(p == -2) else largest / smallest
         return np.where(largest == 0, np.inf, ratio)[()]
     is_singular = np.linalg.slogdet(x).sign == 0
     inverse = np.linalg.inv(identity_where(is_singular, x))

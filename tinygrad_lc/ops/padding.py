@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.arrays.dispatch import UnsupportedError, implements
+from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.indexing import along, scatter, stored_as
@@ -73,7 +74,7 @@ def _widths(pad_width: Any, ndim: int) -> list[list[int]]:
     widths = np.asarray(pad_width)
     if widths.dtype.kind != "i":
         raise TypeError(f"pad_width must be of whole numbers, not {widths.dtype}.")
-    if np.any(widths < 0):
+    if holds(np.any(widths < 0)):
         raise ValueError("pad_width cannot be negative. To crop an array, slice it.")
     return np.broadcast_to(widths, (ndim, 2)).tolist()
 
@@ -95,7 +96,7 @@ def _pad(array: Array, pad_width: Any, mode: Any = "constant", **kwargs: Any) ->
         raise ValueError(f"np.pad with mode={mode!r} takes no {min(surplus)}=.")
     setting = kwargs.get(keyword or "", setting)
     widths = _widths(pad_width, array.ndim)
-    if not np.any(widths):
+    if not holds(np.any(widths)):
         return array.copy()
     if border is _constant and type(setting) in (int, float) and setting == 0:
         return _with_zeros(array, widths)

@@ -13,7 +13,7 @@ from tinygrad_lc.ops.exponentials import sigmoid
 __all__ = ["lstm"]
 
 
-@op
+@op(needs_values=True)
 def lstm(*arrays: Array) -> tuple[Array, Array, Array]:
     """`lstm(from_inputs, weight, h, c)` gives `h`, `c` and the gates at each of T steps.
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.arrays.dispatch import op
+from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array, Node
 from tinygrad_lc.engine.walk import walk
 from tinygrad_lc.safety.careful import running_walk
@@ -66,7 +67,7 @@ def is_blurred(values: Array, overlaps: Array) -> Array:
 def inverse_gap(gaps: Array, values: Array, *, order: int = 1) -> Array:
     """`1 / gaps`, and 0 for gaps too small to trust, whose vectors must then be unused."""
     too_small = np.abs(gaps) <= smallest_gap(values, order)[..., None]
-    if order > 1 and too_small.any() and not _is_probing.get():
+    if order > 1 and holds(too_small.any()) and not _is_probing.get():
         raise np.linalg.LinAlgError(
             f"A derivative of order {order} cannot be computed at eigenvalues or singular values "
             f"that are repeated, or as close as these in {values.dtype}. Separate them with a "
@@ -83,7 +84,7 @@ def _(g: Array, out: Array, gaps: Array, values: Array, *, order: int = 1) -> Ar
 @op
 def refuse(g: Array, undefined: Array, *, why: str) -> Array:
     """`g` itself, or an error if anything is `undefined`."""
-    if np.any(undefined) and not _is_probing.get():
+    if holds(np.any(undefined)) and not _is_probing.get():
         raise np.linalg.LinAlgError(why)
     return np.copy(g)
 
@@ -91,7 +92,11 @@ def refuse(g: Array, undefined: Array, *, why: str) -> Array:
 @op
 def refuse_if_used(g: Array, result: Array, undefined: Array, *, why: str) -> Array:
     """The upstream `g` of a result, or an error if an `undefined` entry of that result is used."""
-    if np.any(undefined) and not _is_probing.get() and np.any(undefined & _used_entries(result)):
+    if (
+        holds(np.any(undefined))
+        and not _is_probing.get()
+        and holds(np.any(undefined & _used_entries(result)))
+    ):
         raise np.linalg.LinAlgError(why)
     return np.copy(g)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.arrays.operands import operand
+from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.ops import relu
 from tinygrad_lc.engine.tensor import wrap
@@ -141,7 +142,7 @@ def _piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kw:
     for condition, piece in zip(conditions, funclist, strict=True):
         if not callable(piece):
             result[condition] = piece
-        elif condition.any():
+        elif holds(condition.any()):
             result[condition] = piece(x[condition], *args, **kw)
     return result
 

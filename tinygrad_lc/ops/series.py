@@ -10,7 +10,7 @@ from tinygrad_lc.engine.graph import Array
 __all__ = ["bessel_i", "sinc"]
 
 
-@op(elementwise=True, implements="numpy.sinc")
+@op(elementwise=True, implements="numpy.sinc", needs_values=True)
 def sinc(x: Array, *, derivative: int = 0) -> Array:
     """sin(pi x) / (pi x), or one of its derivatives."""
     value = np.sinc(x)
@@ -37,7 +37,7 @@ def _(g: Array, out: Array, x: Array, *, derivative: int = 0) -> Array:
     return g * sinc(x, derivative=derivative + 1)
 
 
-@op(elementwise=True, implements=("numpy.i0", "scipy.special.i0"))
+@op(elementwise=True, implements=("numpy.i0", "scipy.special.i0"), needs_values=True)
 def bessel_i(x: Array, *, order: int = 0) -> Array:
     """The modified Bessel function of the first kind, of a whole order."""
     if not order:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.arrays.sparse import Sparse
+from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.dtypes import as_array, floating
 
@@ -60,7 +61,7 @@ def _correlate(a: Any, v: Any, mode: Mode = "valid") -> Array:
 def interp(x: Array, xp: Array, fp: Array) -> Array:
     """Straight lines through the points (xp, fp), and flat beyond them."""
     out = np.interp(x, xp, fp)
-    if np.any(xp[1:] < xp[:-1]):
+    if holds(np.any(xp[1:] < xp[:-1])):
         raise ValueError(
             "np.interp needs increasing xp, or its result means nothing. Sort xp and fp first, "
             "both by np.argsort(xp)."
@@ -107,7 +108,7 @@ def _interp(
 ) -> Array:
     x, xp, fp = (as_array(array, np.float64) for array in (x, xp, fp))
     if period is not None:
-        if period == 0 or xp.shape != fp.shape:
+        if holds(period == 0) or xp.shape != fp.shape:
             raise ValueError("np.interp needs a period other than 0, and xp as long as fp.")
         period = abs(period)
         order = np.argsort(xp % period)
@@ -151,7 +152,7 @@ def _polyfit(x: Any, y: Any, deg: int, rcond: float | None = None, *, w: Any = N
     scale = np.linalg.norm(powers, axis=0)  # columns of equal length lose fewer digits
     rcond = len(x) * np.finfo(x.dtype).eps if rcond is None else rcond
     scaled, _, rank, _ = np.linalg.lstsq(powers / scale, y, rcond)
-    if rank <= deg:
+    if holds(rank <= deg):
         warnings.warn("Polyfit may be poorly conditioned", np.exceptions.RankWarning, stacklevel=3)
     return (scaled.T / scale).T
 

@@ -135,7 +135,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g * polygamma(x, order=1)
 
 
-@op(elementwise=True)
+@op(elementwise=True, needs_values=True)
 def polygamma(x: Array, *, order: int) -> Array:
     """A derivative of digamma."""
     return _special().polygamma(order, x).astype(np.result_type(x, 1.0))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.arrays.dispatch import implements, op
+from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.arithmetic import stop_gradient
 from tinygrad_lc.ops.dtypes import as_array, floating
@@ -28,7 +29,7 @@ def var(
     correction: float | None = None,
 ) -> Array:
     if correction is not None:
-        if ddof != 0:
+        if holds(ddof != 0):
             raise ValueError("ddof and correction are two names for one thing: give only one.")
         ddof = correction
     a = floating(as_array(a, dtype))
@@ -80,7 +81,7 @@ def _average(
         weights = _lined_up(as_array(weights), a, axis)
         weights = as_array(weights, np.result_type(a.dtype, weights.dtype))
         total = np.sum(weights, axis=axis, keepdims=keepdims)
-        if np.any(total == 0):
+        if holds(np.any(total == 0)):
             raise ZeroDivisionError("The weights of np.average sum to zero.")
         average = np.sum(a * weights, axis=axis, keepdims=keepdims) / total
     return (average, np.broadcast_to(total, average.shape).copy()) if returned else average
@@ -118,7 +119,7 @@ def _cov(
         is_one_row = others.ndim == 2 and len(others) == 1  # NumPy never turns that on its side
         variables = np.concatenate([variables, _as_variables(others, rowvar or is_one_row, dtype)])
     repeats, trust = _sample_weights(fweights, variables), _sample_weights(aweights, variables)
-    if fweights is not None and np.any(repeats != np.rint(repeats)):
+    if fweights is not None and holds(np.any(repeats != np.rint(repeats))):
         raise TypeError("fweights count repeats, so they must be whole. Use aweights for others.")
     if ddof is None:
         ddof = 0 if bias else 1
@@ -143,7 +144,7 @@ def _sample_weights(weights: Any, variables: Array) -> Array:
     if weights is None:
         return np.ones(samples, variables.dtype)
     weights = as_array(weights, np.float64)
-    if weights.shape != (samples,) or np.any(weights < 0):
+    if weights.shape != (samples,) or holds(np.any(weights < 0)):
         raise ValueError(f"np.cov needs one weight of 0 or more for each of {samples} samples.")
     return weights
 

@@ -7,6 +7,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tinygrad_lc.arrays.dispatch import implements
 from tinygrad_lc.arrays.operands import operand
+from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.ops.dtypes import as_array
@@ -68,7 +69,7 @@ def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Array:
     options = [operand(choice) for choice in choices]
     dtype = np.result_type(*[getattr(option, "dtype", option) for option in options])
     which = _within(a, len(options), mode)
-    if mode == "raise" and np.any((which < 0) | (which >= len(options))):
+    if mode == "raise" and holds(np.any((which < 0) | (which >= len(options)))):
         raise ValueError(f"np.choose needs choices from 0 to {len(options) - 1}.")
     which, *options = np.broadcast_arrays(which, *[stored_as(item, dtype) for item in options])
     return getitem(stack(*options), which, *np.indices(which.shape, sparse=True))
@@ -96,7 +97,7 @@ def assign_flat(target: Array, positions: Any, values: Any, turns: Any = None) -
     values, positions = as_array(values).ravel(), np.ravel(positions)
     if not values.size or not positions.size:
         return
-    if np.any((positions < -target.size) | (positions >= target.size)):
+    if holds(np.any((positions < -target.size) | (positions >= target.size))):
         raise IndexError(f"An index is out of bounds for an array of size {target.size}.")
     if not target.ndim:
         target = target[None]

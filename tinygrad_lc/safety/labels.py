@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.standins import as_array
+from tinygrad_lc.arrays.standins import as_array, holds
 from tinygrad_lc.engine.graph import Array
 
 MAX_CLASSES = 2**31 - 1
@@ -35,7 +35,7 @@ def check_labels(labels: Any, rows: int, classes: int | None = None) -> np.ndarr
     valid = (labels >= 0) & (labels < limit)
     if labels.dtype.kind == "f":
         valid &= labels == np.floor(labels)
-    if not valid.all():
+    if not holds(valid.all()):
         row = int(np.argmin(valid))
         raise ValueError(
             f"The label in row {row} is {labels[row]}, but labels must be whole numbers from 0 "
