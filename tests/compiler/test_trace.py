@@ -180,13 +180,25 @@ def last_row_first(x):
     return out
 
 
-def in_memory_order(x):
-    return x + 0 if x.flags.c_contiguous else x.T + 0
+def summed_into(x):
+    out = np.empty_like(x)
+    np.cumsum(x, 0, None, out)
+    return out
+
+
+def from_memory(x):
+    return np.frombuffer(x) + 0
 
 
 @pytest.mark.parametrize(
     ("forward", "needs_values"),
-    [(last_row_first, False), (in_memory_order, True), (lambda x: x * 2, True)],
+    [
+        (last_row_first, False),
+        (summed_into, False),
+        (lambda x: x.view(np.int64) >> 52, False),
+        (from_memory, True),
+        (lambda x: x * 2, True),
+    ],
 )
 def test_an_op_stays_one_call_if_it_says_so_or_a_tracer_refuses(forward, needs_values):
     op = tg.op(needs_values=needs_values)(forward)
@@ -197,8 +209,8 @@ def test_an_op_stays_one_call_if_it_says_so_or_a_tracer_refuses(forward, needs_v
 
 
 def test_any_other_failure_to_trace_an_op_is_reported():
-    with pytest.raises(tg.CompileError, match=r"(?s)c_contiguous.*needs_values=True"):
-        tg.compile(tg.op(in_memory_order))(A)
+    with pytest.raises(tg.CompileError, match=r"(?s)bytes-like.*needs_values=True"):
+        tg.compile(tg.op(from_memory))(A)
 
 
 def test_an_op_defined_inside_the_function():
@@ -269,7 +281,7 @@ def test_every_op_compiles_to_its_eager_value_and_gradient(case, monkeypatch):
                 return
             assert_agree(got, f(values))
         # These two rightly run eagerly: to warn of a NaN, and for the careful pass over a / 0.
-        if np.isnan(leaves(got)[0]) or (case.name == "np.divide" and "out=" in case.covers):
+        if np.isnan(leaves(got)[0]) or case.covers == [np.divide, "out="]:
             return
         assert step.eager_calls == 0
         assert_agree(leaves(pasted(step)(values)), leaves(got))

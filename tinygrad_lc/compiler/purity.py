@@ -147,7 +147,7 @@ class Purity:
         return twin
 
     def _op(self, op: Op) -> Op:
-        if op not in self._twins and not str(op.__module__).startswith(STATELESS):
+        if op not in self._twins and not op.is_built_in:
             self._twins[op] = op
             for n, rule in enumerate(op.rules):
                 self.watch(f"{{}}.rules[{n}]", op, rule, op.name)

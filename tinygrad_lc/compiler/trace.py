@@ -37,10 +37,9 @@ from tinygrad_lc.compiler.program import (
 from tinygrad_lc.compiler.purity import Purity, is_immutable, plain
 from tinygrad_lc.compiler.tracers import ArrayTracer, Tracer
 from tinygrad_lc.engine.graph import Array, Node, current_stage
-from tinygrad_lc.engine.op import Op
+from tinygrad_lc.engine.op import Op, Rule
 from tinygrad_lc.engine.tensor import Tensor, value_of
 from tinygrad_lc.engine.walk import walk
-from tinygrad_lc.safety.careful import Contribution
 from tinygrad_lc.trees import map_nested, parts_of
 
 Function = Callable[..., Any]
@@ -180,9 +179,9 @@ class Trace:
             try:
                 result = twin(*map_nested(locked, args), **settings)
             except Exception as error:
-                # NumPy turns some refusals into a ValueError.
-                is_refusal = CompileError in (type(error), type(error.__cause__))
-                if not is_refusal or any(isinstance(part, Tensor) for part in parts_of(args)):
+                if not _is_refusal(error) or any(
+                    isinstance(part, Tensor) for part in parts_of(args)
+                ):
                     raise  # a rule that is being differentiated cannot be one call
                 return self._as_one_call(guarded, args, settings)
             return map_nested(lambda x: x.copy("K") if type(x) is ArrayTracer else x, result)
@@ -195,11 +194,7 @@ class Trace:
         return self.record(Opaque(function), tuple(args), settings)
 
     def backpropagate(
-        self,
-        order: list[Node],
-        seeds: dict[Node, Array],
-        keep: Container[Node],
-        call_rule: Function,
+        self, order: list[Node], seeds: dict[Node, Array], keep: Container[Node], call_rule: Rule
     ) -> dict[Node, Array]:
         """The plain walk, with each term marked with the stage that it sends a gradient through."""
         marked = len(self.terms)
@@ -216,15 +211,13 @@ class Trace:
                 if term is until:
                     break
 
-        def observe(step: Contribution) -> None:
-            node, upstream = step.node, term_of(step.upstream)
-            assert node.op
-            if upstream in self.terms[marked:]:  # a sparse one, only now written out
-                mark(senders.get(node, node), until=upstream)
-            mark(node, min(step.position, node.op.arity))
-            senders[node.parents[step.position]] = node
-            name_gradient(step.upstream, node.value)
-            name_gradient(step.total, node.args[step.position])
+        def observe(node: Any, position: int, g: Array, _: Any, __: Any, total: Array) -> None:
+            if term_of(g) in self.terms[marked:]:  # a sparse one, only now written out
+                mark(senders.get(node, node), until=term_of(g))
+            mark(node, min(position, node.op.arity))
+            senders[node.parents[position]] = node
+            name_gradient(g, node.value)
+            name_gradient(total, node.args[position])
 
         def name_gradient(gradient: Array, value: Array) -> None:
             self.names.gradients.append((term_of(gradient), term_of(value)))
@@ -235,7 +228,7 @@ class Trace:
                 root.name = root.name or "loss"
                 name_gradient(seed, node.value)
                 mark(node)
-        gradients = walk(order, seeds, keep, call_rule, lambda *step: observe(Contribution(*step)))
+        gradients = walk(order, seeds, keep, call_rule, observe)
         for node, gradient in gradients.items():
             mark(senders.get(node, node))
             name_gradient(gradient, node.value)
@@ -243,6 +236,11 @@ class Trace:
             if term and gradient.size:
                 self.guard(require_no_nan, term)
         return gradients
+
+
+def _is_refusal(error: Exception) -> bool:
+    """Whether a tracer stopped the call. NumPy wraps some refusals, and words that of a write."""
+    return CompileError in (type(error), type(error.__cause__)) or "read-only" in str(error)
 
 
 def _term(item: Any) -> Any:

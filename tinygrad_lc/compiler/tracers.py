@@ -158,7 +158,8 @@ class ArrayTracer(Tracer, ArrayMethods):
         self.shape, self.dtype, self.strides = example.shape, example.dtype, example.strides
         self.ndim, self.size, self.itemsize = example.ndim, example.size, example.itemsize
         self.nbytes = example.nbytes
-        self.flags = SimpleNamespace(writeable=writeable)
+        layout = {key: getattr(example.flags, key) for key in ("c_contiguous", "f_contiguous")}
+        self.flags = SimpleNamespace(writeable=writeable, **layout)
 
     def view_of(self, base: ArrayTracer, route: Route | None) -> None:
         """There is a route if one call, with the base as its first argument, makes this view."""
@@ -206,7 +207,7 @@ class ArrayTracer(Tracer, ArrayMethods):
         return record(COPY, self, order)
 
     def view(self, *args: Any, **kwargs: Any) -> Any:
-        return super().view(*args, **kwargs) if args or kwargs else self[...]
+        return self._value_or(ARRAY).view(*args, **kwargs) if args or kwargs else self[...]
 
     def item(self, *index: Any) -> Any:
         return record(Method("item"), self, *index)
