@@ -104,6 +104,11 @@ def test_transforms_nest():
     check(tg.grad(tg.compile(f)), (x,))
 
 
+def test_a_rule_can_ask_which_of_its_results_are_used():
+    column = x.reshape(3, 1)  # U has two more columns, which have no gradient
+    check(tg.grad(lambda a: np.sum(np.linalg.svd(a).U[:, 0] ** 4)), (column,), (column + 1,))
+
+
 def test_backward_inside_the_function():
     def f(a):
         t = tg.tensor(a, requires_grad=True)

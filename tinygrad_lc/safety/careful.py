@@ -52,11 +52,11 @@ def supervise(
 ) -> Gradients:
     """Walk plainly. Only if that gives NaN, walk again with care, and report any NaN that stays."""
     check_not_freed(order)
-    if tool := interpreter.get():
-        return tool.backpropagate(order, seeds, keep, call_rule)
-    keep_memory_for(order)
     token = running_walk.set((order, seeds, {}))
     try:
+        if tool := interpreter.get():
+            return tool.backpropagate(order, seeds, keep, call_rule)
+        keep_memory_for(order)
         gradients = walk(order, seeds, keep, call_rule)
     finally:
         running_walk.reset(token)
