@@ -12,7 +12,7 @@ import numpy as np
 from tinygrad_lc.engine.graph import Node
 
 LARGEST_BLOCK = 31 * 2**20
-PERIOD = 7  # measuring every pass would slow a graph of small ops by several percent
+PERIOD = 31  # measuring every pass would slow a graph of small ops by several percent
 
 _passes = itertools.count()
 

@@ -14,7 +14,7 @@ from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.ops.dtypes import as_array, floating
 from tinygrad_lc.safety.labels import check_scores
-from tinygrad_lc.scopes import stage
+from tinygrad_lc.scopes import named, stage
 
 __all__ = [
     "binary_cross_entropy",
@@ -65,13 +65,13 @@ def squared_hinge_loss(
 
 
 def _violations(scores: Any, labels: Any, margin: float, include_true_class: bool) -> Array:
-    scores, labels = _class_scores(scores), operand(labels)
+    scores, labels = _nonempty_floats(scores), operand(labels)
     with stage("true-class score"):
         true_scores = ops.gather(scores, labels, keepdims=True)
-    minus_margin = _minus_margin(scores, labels, margin, include_true_class)
-    with stage("score difference", minus_margin=minus_margin):
-        gap = _named("gap", ops.subtract(scores, true_scores))
-        differences = ops.subtract(gap, minus_margin)
+    with stage("score difference"):
+        gap = named("gap", ops.subtract(scores, true_scores))
+        minus_margin = _minus_margin(scores, labels, margin, include_true_class)
+        differences = ops.subtract(gap, named("minus_margin", minus_margin))
     with stage("clip"):
         return ops.relu(differences)
 
@@ -89,18 +89,13 @@ def _minus_margin(scores: Array, labels: Array, margin: Any, include_true_class:
     return (~is_label).astype(scores.dtype) * -margin
 
 
-def _named(name: str, value: Array) -> Array:
-    if isinstance(value, Tensor):
-        value.name = name
-    return value
-
-
 def cross_entropy(scores: Any, labels: Any, *, reduction: Reduction = "mean") -> Array:
     """The softmax loss: minus the log-probability of the true class.
 
     `scores` is (samples, classes), before any softmax. A score of -inf rules its class out.
     """
-    scores = _class_scores(scores)
+    scores = _nonempty_floats(scores)
+    check_scores(scores)
     with stage("log-probabilities"):
         log_probabilities = ops.log_softmax(scores)
     with stage("negative log-likelihood"):
@@ -169,12 +164,6 @@ def _nonempty_floats(outputs: Any) -> Array:
             f"A loss needs at least one sample, but got an empty array of shape {outputs.shape}."
         )
     return outputs
-
-
-def _class_scores(scores: Any) -> Array:
-    scores = _nonempty_floats(scores)
-    check_scores(scores)
-    return scores
 
 
 def _paired(outputs: Any, targets: Any) -> tuple[Array, Array]:

@@ -1,7 +1,7 @@
 """Telling our code from the user's, and pointing at the user's."""
 
 import os
-import sys
+from sys import _getframe
 from types import CodeType
 from typing import Any
 
@@ -16,10 +16,20 @@ def is_ours(thing: Any) -> bool:
     return (home or "").partition(".")[0] == __package__
 
 
+class _OurFiles(dict[str, bool]):
+    """Every op asks about each frame, and a lookup is quicker than comparing paths."""
+
+    def __missing__(self, path: str) -> bool:
+        return self.setdefault(path, path.startswith(PACKAGE_FOLDER))
+
+
+_is_our_file = _OurFiles()
+
+
 def call_site() -> CallSite:
     """The nearest caller outside this package. Its line is worked out only if it is needed."""
-    frame = sys._getframe(3)  # past Op.apply and its caller, which are always ours
-    while (code := frame.f_code).co_filename.startswith(PACKAGE_FOLDER) and frame.f_back:
+    frame = _getframe(3)  # past Op.apply and its caller, which are always ours
+    while _is_our_file[(code := frame.f_code).co_filename] and frame.f_back:
         frame = frame.f_back
     return code, frame.f_lasti
 

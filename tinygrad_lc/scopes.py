@@ -6,6 +6,7 @@ from contextlib import ContextDecorator
 from typing import Any
 
 from tinygrad_lc.engine.graph import current_stage, is_recording
+from tinygrad_lc.engine.tensor import Tensor
 
 
 class recording(ContextDecorator):
@@ -32,27 +33,30 @@ def no_grad() -> recording:
 
 
 class stage:
-    """Name the ops inside this block, for the stepper, the checker and the compiler.
-
-    Keywords name plain arrays that those ops use.
-    """
+    """Name the ops inside this block, for the stepper, the checker and the compiler."""
 
     __slots__ = ("constants", "name", "outer")
 
-    def __init__(self, name: str, **constants: Any) -> None:
+    def __init__(self, name: str) -> None:
         if not isinstance(name, str):
             raise TypeError(f"A stage's name must be a string, not {type(name).__name__}.")
-        self.name, self.constants = name, constants
-        self.outer: Any = _NOT_ENTERED
+        self.name = name
+        self.constants: Any = None  # once entered, the plain arrays that were `named` inside
+        self.outer: Any = None
 
     def __enter__(self) -> None:
-        # Each visit is a stage of its own, so one that is used again stands for a copy.
-        visit = self if self.outer is _NOT_ENTERED else stage(self.name, **self.constants)
-        visit.outer = current_stage.get()
+        visit = self if self.constants is None else stage(self.name)  # each is a stage of its own
+        visit.outer, visit.constants = current_stage.get(), ()
         current_stage.set(visit)
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         current_stage.set(getattr(current_stage.get(), "outer", None))
 
 
-_NOT_ENTERED = object()
+def named(name: str, value: Any) -> Any:
+    """Give a name to an array inside a stage, where the stepper sees no variable for it."""
+    if isinstance(value, Tensor):
+        value.name = name
+    else:
+        current_stage.get().constants += ((name, value),)
+    return value

@@ -1,12 +1,13 @@
 """What goes into each of the engine's hooks."""
 
 from tinygrad_lc import places
-from tinygrad_lc.arrays import conversion, operands, protocols, results, writes
+from tinygrad_lc.arrays import conversion, operands, protocols, results, sparse, writes
 from tinygrad_lc.engine import hooks
 from tinygrad_lc.safety import careful, gradients, guard, labels
 
 __all__ = ["protocols", "writes"]  # importing them gives tensors their methods
 
+hooks.bind = operands.bind
 hooks.prepare = operands.prepare
 hooks.finish = results.finish
 hooks.guard = guard.guard
@@ -18,3 +19,4 @@ hooks.checked_upstream = gradients.checked_upstream
 hooks.checked_gradient = gradients.checked_gradient
 hooks.call_site = places.call_site
 hooks.blame = gradients.blame
+hooks.Sparse = sparse.Sparse

@@ -16,7 +16,7 @@ from tinygrad_lc.arrays.conversion import is_tracked, real_array
 from tinygrad_lc.arrays.standins import StandIn
 from tinygrad_lc.engine.graph import is_recording
 from tinygrad_lc.engine.op import Op
-from tinygrad_lc.engine.tensor import Tensor, node_of
+from tinygrad_lc.engine.tensor import Tensor, unwrap
 from tinygrad_lc.trees import same_kind
 
 IMMUTABLE = frozenset(
@@ -24,44 +24,54 @@ IMMUTABLE = frozenset(
     | {np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]}
 )
 _TENSOR_LIKE = (Tensor, StandIn)
-_UNDERSTOOD = (int, float, *_TENSOR_LIKE)  # whose operators mean what rules assume
+_UNDERSTOOD = (np.ndarray, int, float, StandIn)  # whose operators mean what rules assume
 
 # Below this size a copy costs no more than the node that keeps it.
 SMALL_BYTES = 1024
 _snapshots: weakref.WeakValueDictionary[Any, np.ndarray] = weakref.WeakValueDictionary()
 
 
-def prepare(op: Op, args: Sequence[Any], settings: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """An op's arguments as tensors, numbers and arrays that nobody can change behind its back."""
-    if len(args) != op.arity and (len(args) < op.arity or len(op.arguments) == op.arity):
-        args, settings = _bound(op, tuple(args), settings)
+def prepare(
+    op: Op, args: Any, values: list[Any], parents: list[Any], settings: dict[str, Any]
+) -> bool:
+    """Make an op's arguments numbers and arrays that nobody can change behind its back.
+
+    A list that holds tensors is stacked into one, and the answer says whether there was any.
+    """
     for name, value in settings.items():
         if type(value) not in IMMUTABLE:
             settings[name] = frozen_setting(value, name, op.name)
-
-    prepared, raw_arrays = list(args), []
-    for position, arg in enumerate(args):
-        if type(arg) in IMMUTABLE or isinstance(arg, Tensor):
+    stacked, raw_arrays = False, []
+    for position, value in enumerate(values):
+        if value is not args[position] or type(value) in IMMUTABLE:  # a tensor's, or a number
             continue
-        if type(arg) is not np.ndarray:
-            arg = prepared[position] = operand(arg)
-        if isinstance(arg, np.ndarray):
+        if type(value) is not np.ndarray:
+            value = operand(value)
+            if isinstance(value, Tensor):
+                (value, parents[position]), stacked = unwrap(value), True
+            elif not isinstance(value, _UNDERSTOOD):
+                value = _foreign(op, position, value)
+            values[position] = value
+        if isinstance(value, np.ndarray):
             raw_arrays.append(position)
-        elif not isinstance(arg, _UNDERSTOOD):
-            # A dict or a sparse matrix, say. Its own * or @ may not be what our rules assume.
-            name = op.argument(position)
-            prepared[position] = (
-                real_array(arg) if op.is_built_in else frozen_setting(arg, name, op.name)
-            )
-    if raw_arrays and is_recording.get() and any(map(node_of, prepared)):
+    if raw_arrays and any(parents) and is_recording.get():
         for position in raw_arrays:  # its owner may change it before backward()
-            prepared[position] = snapshot(prepared[position])
-    return prepared, settings
+            values[position] = snapshot(values[position])
+    return stacked
 
 
-def _bound(op: Op, args: Any, settings: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+def _foreign(op: Op, position: int, value: Any) -> Any:
+    """An argument that is no array or number, such as a dict or a sparse matrix."""
+    if op.is_built_in:
+        return real_array(value)  # its own * or @ may not be what our rules assume
+    return frozen_setting(value, op.argument(position), op.name)
+
+
+def bind(op: Op, args: Any, settings: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """Sort out a call that names an array, leaves one out, or gives a setting by position."""
-    signature = inspect.signature(op)
+    if op.arity < len(args) and op.arity < len(op.arguments):  # the rest are *arrays
+        return args, settings
+    args, signature = tuple(args), inspect.signature(op)
     names = [name for name, p in signature.parameters.items() if p.kind is p.KEYWORD_ONLY]
     by_position = dict(zip(names, args[op.arity :], strict=False))
     args = args[: op.arity] + args[op.arity + len(by_position) :]

@@ -6,10 +6,9 @@ import numpy as np
 
 from tinygrad_lc.arrays.dispatch import IMPLEMENTATIONS
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.hooks import Deferred
 
 
-class Sparse(Deferred):
+class Sparse:
     """A gradient that is `values` at `index` and 0 elsewhere. Repeated indices add up.
 
     Indexing rules return this, so that `x[i]` in a loop costs one row a turn and not all of `x`.
@@ -49,4 +48,4 @@ class Sparse(Deferred):
 
 def dense(gradient: Array, like: Array) -> Array:
     """A gradient written out in the shape of `like`, if it is sparse."""
-    return gradient.written_out(like) if isinstance(gradient, Deferred) else gradient
+    return gradient.written_out(like) if type(gradient) is Sparse else gradient

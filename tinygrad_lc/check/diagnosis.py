@@ -136,7 +136,7 @@ def _rule_calls(run: Run, upstream: Vector) -> Iterator[tuple[Node, int, Any]]:
             for position, parent in enumerate(node.parents):
                 if parent in run.reached:
                     counts[rule := (node.op, node.op.argument(position))] += 1
-                    is_ours = node.op.__module__.partition(".")[0] == "tinygrad_lc"
+                    is_ours = node.op.is_built_in
                     calls.append((is_ours, counts[rule], node, position))
     # The user's own rules are the likeliest, and one call of each rule comes before any second.
     for _, count, node, position in sorted(calls, key=lambda call: call[:2]):

@@ -35,7 +35,7 @@ _CONVERSIONS = {ASTYPE, COPY, RESHAPE, np.copy, np.array, np.asarray, np.reshape
 
 
 def simplify(program: Program) -> Program:
-    return pruned(rewritten(pruned(program), [_spelled_one_way, _unchanged, _augmented]))
+    return pruned(rewritten(pruned(program), [_spelled_one_way, _spread, _unchanged, _augmented]))
 
 
 def rewritten(program: Program, rules: Sequence[Rule]) -> Program:
@@ -180,6 +180,17 @@ def _spelled_one_way(term: Term) -> Term | None:
     if function is np.reshape and len(args) == 2:
         return Term(RESHAPE, args, {}, term.form)
     return None
+
+
+def _spread(term: Term) -> Term | None:
+    """Zeros plus `g`, which is how a sum's rule copies `g` to a larger shape."""
+    zeros, g = args_of(term, operator.add) or args_of(term, np.add) or (None, None)
+    is_zeros = type(value := value_of(zeros)) is np.ndarray and not value.any()
+    if not (is_zeros and getattr(g, "dtype", None) == term.dtype and type(g) is Term):
+        return None
+    spread = call(np.broadcast_to, g, term.shape)
+    spread.form = term.form  # nothing that follows depends on its layout
+    return spread
 
 
 def _unchanged(term: Term) -> Any:

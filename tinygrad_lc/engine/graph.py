@@ -1,7 +1,7 @@
 """The graph that a forward pass leaves behind."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextvars import ContextVar
 from operator import attrgetter
 from typing import Any
@@ -16,9 +16,10 @@ next_number = itertools.count().__next__
 class Node:
     """One call of an op, with all that its rules will need. A leaf has no op."""
 
-    name: str | None = None
-    call_site: Any = None
-    tensor: Callable[[], Any] | None = None  # a weak reference, so that there are no cycles
+    __slots__ = (
+        "args", "call_site", "name", "number", "op", "parents", "settings", "stage", "tensor",
+        "value",
+    )  # fmt: skip
 
     def __init__(
         self, value: Array, op: Any = None, args: Any = (), settings: Any = None, parents: Any = ()
@@ -30,6 +31,9 @@ class Node:
         self.parents = parents  # for each argument its node, or None for a constant
         self.stage = current_stage.get()
         self.number = next_number()  # parents are older, so this orders the backward walk
+        self.tensor: Any = None  # a weak reference, so that there are no cycles
+        self.name: str | None = None
+        self.call_site: Any = None
 
     @property
     def freed(self) -> bool:

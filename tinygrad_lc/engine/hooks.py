@@ -12,8 +12,10 @@ import numpy as np
 
 Hook = Callable[..., Any]
 
-# Before a forward that is given more than tensors and numbers: lists, arrays, settings.
-prepare: Hook = lambda op, args, settings: (args, settings)
+# For a call that does not give each array by position, and nothing else.
+bind: Hook = lambda op, args, settings: (args, settings)
+# Before a forward that is given more than tensors and numbers. Says if a list held a tensor.
+prepare: Hook = lambda op, args, values, parents, settings: False
 # After a forward that gave anything but new floats: a view, a tuple, whole numbers.
 finish: Hook = lambda op, args, values, settings, result: result
 # Wraps each forward and rule, so that a user's own cannot write to the graph's arrays.
@@ -39,9 +41,5 @@ interpreter: ContextVar[Any] = ContextVar("interpreter", default=None)
 # A tensor's base class, to which arrays/ adds the operators and methods of an ndarray.
 ArrayLike: Any = type("ArrayLike", (), {"__slots__": ()})
 
-
-class Deferred:
-    """A gradient that is mostly zeros, and is written out only once its sum is complete."""
-
-    __slots__ = ()
-    written_out: Hook
+# The class of a gradient that is mostly zeros, and is `written_out` only once its sum is complete.
+Sparse: Any = None

@@ -6,30 +6,29 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
+from numpy import floating, ndarray
 
 from tinygrad_lc.engine import hooks
 from tinygrad_lc.engine.graph import Node, is_recording
-from tinygrad_lc.engine.tensor import Tensor, unwrap, wrap
+from tinygrad_lc.engine.tensor import Tensor, wrap
 
 Rule = Callable[..., Any]
-
-_PLAIN = {Tensor, int, float}
+NUMBERS = {int, float}
 
 
 class Op:
     """Call it as you would its forward. Given a tracked tensor, it also records a node."""
 
     __name__: str
-    elementwise = False  # each entry of the result depends on that entry of the arguments alone
-    needs_values = False  # it needs real numbers, so an interpreter must not look inside
-    detour: Callable[..., Any] | None = None  # may name another op that suits some arguments better
 
     def __init__(self, forward: Callable[..., Any]) -> None:
         functools.update_wrapper(self, forward)
         self.name: str = forward.__name__
         self.forward = hooks.guard(forward)
         self.is_built_in = self.forward is forward  # ours need no guard
+        self.elementwise = False  # each entry of the result depends on that of the arguments alone
+        self.needs_values = False  # an interpreter must not look inside it
+        self.detour: Any = None  # may name another op that suits some arguments better
         spec = inspect.getfullargspec(forward)
         self.arity = len(spec.args)  # not counting *arrays
         self.arguments = [*spec.args, spec.varargs] if spec.varargs else spec.args
@@ -51,17 +50,25 @@ class Op:
 
     def apply(self, args: Sequence[Any], settings: dict[str, Any]) -> Any:
         """Every call of every op comes through here: unwrap, run the forward, record, wrap."""
-        if self.detour and (other := self.detour(args)):
-            return other.apply(args, settings)
-        if settings or len(args) != self.arity or not _PLAIN.issuperset(map(type, args)):
-            args, settings = hooks.prepare(self, args, settings)
+        if len(args) != self.arity:
+            args, settings = hooks.bind(self, args, settings)
 
-        values, parents, any_tensor = [], [], False
+        values, parents, any_tensor, any_other = [], [], False, False
         for arg in args:
-            value, parent = unwrap(arg)
-            values.append(value)
-            parents.append(parent)
-            any_tensor = any_tensor or value is not arg
+            if isinstance(arg, Tensor):
+                if arg.link:
+                    arg.link.catch_up(arg)
+                values.append(arg._value)
+                parents.append(arg._node)
+                any_tensor = True
+            else:
+                values.append(arg)
+                parents.append(None)
+                any_other = any_other or type(arg) not in NUMBERS
+        if self.detour and (other := self.detour(*values)):
+            return other.apply(args, settings)
+        if any_other or settings:
+            any_tensor |= hooks.prepare(self, args, values, parents, settings)
 
         if interpreter := hooks.interpreter.get():
             out = interpreter.forward(self, values, settings)
@@ -74,8 +81,8 @@ class Op:
         if any(parents) and is_recording.get():
             node = result._node = Node(out, self, values, settings, parents)
             node.tensor, node.call_site = weakref.ref(result), hooks.call_site()
-        is_new_floats = isinstance(out, np.floating) or (
-            type(out) is np.ndarray and out.base is None and out.dtype.kind == "f"
+        is_new_floats = isinstance(out, floating) or (
+            type(out) is ndarray and out.base is None and out.dtype.kind == "f"
         )
         return result if is_new_floats else hooks.finish(self, args, values, settings, result)
 

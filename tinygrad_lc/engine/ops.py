@@ -16,25 +16,25 @@ from tinygrad_lc.engine.op import Op
 @Op
 def matmul(a: Array, b: Array) -> Array:
     """The product of two matrices. Vectors and stacks take a detour, to ops/products.py."""
-    return a @ b
+    return np.dot(a, b)
 
 
 @matmul.backward("a")
 def _(g: Array, out: Array, a: Array, b: Array) -> Array:
-    return g @ b.T
+    return np.dot(g, b.T)
 
 
 @matmul.backward("b")
 def _(g: Array, out: Array, a: Array, b: Array) -> Array:
-    return a.T @ g
+    return np.dot(a.T, g)
 
 
 @Op
 def gather(scores: Array, labels: Array, *, keepdims: bool = False) -> Array:
     """Row i's entry `labels[i]`: a vector, or with `keepdims` a column."""
     labels = hooks.checked_labels(labels, scores)
-    rows = np.arange(len(scores))
-    return scores[rows[:, None], labels[:, None]] if keepdims else scores[rows, labels]
+    picked = scores[np.arange(len(scores)), labels]
+    return picked[:, None] if keepdims else picked
 
 
 @gather.backward("scores")
@@ -74,21 +74,30 @@ subtract.elementwise = relu.elementwise = True
 
 @Op
 def sum(x: Array, *, axis: Any = None, keepdims: bool = False) -> Array:
-    return np.sum(x, axis=axis, keepdims=keepdims)
+    return x.sum(axis=axis, keepdims=keepdims)
 
 
 @sum.backward("x")
 def _(g: Array, out: Array, x: Array, *, axis: Any = None, keepdims: bool = False) -> Array:
-    g = np.expand_dims(g, axis) if 0 < g.ndim < x.ndim else g
-    return np.broadcast_to(g, x.shape)
+    return np.zeros(x.shape, x.dtype) + with_kept_axes(g, x, axis)
 
 
 @Op
 def mean(x: Array, *, axis: Any = None, keepdims: bool = False) -> Array:
-    return np.mean(x, axis=axis, keepdims=keepdims)
+    total = x.sum(axis=axis, keepdims=keepdims)
+    return total / (x.size // (total.size or 1))
 
 
 @mean.backward("x")
 def _(g: Array, out: Array, x: Array, *, axis: Any = None, keepdims: bool = False) -> Array:
-    g = np.expand_dims(g, axis) if 0 < g.ndim < x.ndim else g
-    return np.broadcast_to(g / (x.size // max(out.size, 1)), x.shape)
+    return np.zeros(x.shape, x.dtype) + with_kept_axes(g, x, axis) / (x.size // (out.size or 1))
+
+
+def with_kept_axes(g: Array, x: Array, axis: Any) -> Array:
+    """`g`, with a 1 in its shape for each axis of `x` that was reduced."""
+    if axis is None or g.ndim == x.ndim:
+        return g
+    shape = list(x.shape)
+    for index in axis if isinstance(axis, tuple) else [axis]:
+        shape[index] = 1
+    return g.reshape(shape)

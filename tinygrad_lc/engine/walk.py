@@ -3,8 +3,12 @@
 from collections.abc import Callable, Container
 from typing import Any
 
+import numpy as np
+
 from tinygrad_lc.engine import hooks
 from tinygrad_lc.engine.graph import Array, Node
+
+SCALARS = {np.float32, np.float64}
 
 
 def call_rule(node: Node, position: int, rule: Callable[..., Array], g: Array) -> Array:
@@ -19,17 +23,18 @@ def walk(
     observer: Callable[..., Any] | None = None,
 ) -> dict[Node, Array]:
     """Send the `seeds` back through `order`, and return the gradients of the nodes in `keep`."""
-    totals: dict[Node, Array] = dict.fromkeys(order) | seeds
+    totals: dict[Node, Array] = dict.fromkeys(order)
+    totals.update(seeds)
     gradients = {}
     for node in order:
         g = totals.pop(node)  # complete, since every node that used this one is newer
-        if isinstance(g, hooks.Deferred):
+        if type(g) is hooks.Sparse:
             g = g.written_out(node.value)
         if node in keep:
             gradients[node] = g
-        if not node.op:
+        if not (op := node.op):
             continue
-        rules = node.op.rules if len(node.args) == node.op.arity else hooks.split_rules(node)
+        rules = op.rules if len(node.args) == op.arity else hooks.split_rules(node)
         for position, parent in enumerate(node.parents):
             if parent in totals:  # else it is a constant, or of no interest to this walk
                 try:
@@ -38,18 +43,21 @@ def walk(
                     hooks.blame(error, node, position)
                     raise
                 fitted = fit(returned, node, position)
-                totals[parent] = fitted if totals[parent] is None else add(totals[parent], fitted)
+                total = totals[parent]
+                total = totals[parent] = fitted if total is None else add(total, fitted)
                 if observer:
-                    observer(node, position, g, returned, fitted, totals[parent])
+                    observer(node, position, g, returned, fitted, total)
     return gradients
 
 
 def fit(gradient: Array, node: Node, position: int) -> Array:
     """Give a gradient its argument's shape and dtype. An entry used many times gets their sum."""
     x = node.args[position]
-    if type(gradient) is type(x) and gradient.shape == x.shape and gradient.dtype is x.dtype:
+    if type(gradient) is type(x) and (
+        type(x) in SCALARS or (gradient.shape == x.shape and gradient.dtype is x.dtype)
+    ):
         return gradient
-    if isinstance(gradient, hooks.Deferred):
+    if type(gradient) is hooks.Sparse:
         return gradient
     gradient = hooks.checked_gradient(gradient, node, position)
     if gradient.shape != x.shape:
@@ -61,4 +69,4 @@ def fit(gradient: Array, node: Node, position: int) -> Array:
 
 def add(total: Array, gradient: Array) -> Array:
     """An array that was used twice gets the sum of both gradients."""
-    return gradient + total if isinstance(gradient, hooks.Deferred) else total + gradient
+    return gradient + total if type(gradient) is hooks.Sparse else total + gradient

@@ -38,3 +38,9 @@ from tinygrad_lc.ops.statistics import *
 from tinygrad_lc.ops.taking import *
 from tinygrad_lc.ops.trigonometry import *
 from tinygrad_lc.ops.ufunc_methods import *
+
+__all__ = sorted(name for name, item in globals().items() if callable(item))
+
+
+def __dir__() -> list[str]:
+    return __all__  # without the files that hold them

@@ -4,7 +4,7 @@ import numpy as np
 
 from tinygrad_lc.arrays.dispatch import op
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.ops import gather
+from tinygrad_lc.engine.ops import gather, mean
 
 __all__ = ["gather", "negative_log_likelihood"]
 
@@ -12,7 +12,7 @@ __all__ = ["gather", "negative_log_likelihood"]
 @op
 def negative_log_likelihood(log_probabilities: Array, labels: Array) -> Array:
     """Minus the mean log-probability of the true class. One op, as it ends most training steps."""
-    return -gather.forward(log_probabilities, labels).mean()
+    return -mean(gather.forward(log_probabilities, labels))
 
 
 @negative_log_likelihood.backward("log_probabilities")

@@ -13,7 +13,6 @@ from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import Op
 from tinygrad_lc.engine.ops import matmul
 from tinygrad_lc.ops.dtypes import as_array
-from tinygrad_lc.ops.shaping import blank
 
 __all__ = ["matmul"]
 
@@ -51,17 +50,13 @@ def _(g: Array, out: Array, a: Array, b: Array) -> Array:
     return a.mT @ g
 
 
-def _unless_two_matrices(args: Sequence[Any]) -> Op | None:
+def _unless_two_matrices(a: Any, b: Any) -> Op | None:
     """The engine's matmul takes two matrices that fit. All else comes here."""
     try:
-        a, b = args
-        (_, columns), (rows, _) = a.shape, b.shape
+        left, right = a.shape, b.shape
     except AttributeError:  # a list, say
-        shapes = [getattr(operand(arg), "shape", ()) for arg in args]
-        return _unless_two_matrices([blank(shape) for shape in shapes])
-    except ValueError:
-        return _matmul_of_any_rank
-    return None if columns == rows else _matmul_of_any_rank
+        left, right = (getattr(operand(x), "shape", ()) for x in (a, b))
+    return None if len(left) == len(right) == 2 and left[1] == right[0] else _matmul_of_any_rank
 
 
 _matmul_of_any_rank.name = "matmul"

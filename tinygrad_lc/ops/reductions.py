@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tinygrad_lc.arrays.dispatch import implements, op
+from tinygrad_lc.arrays.dispatch import Implementation, implements, op
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import Op
-from tinygrad_lc.engine.ops import mean, sum
+from tinygrad_lc.engine.ops import mean, sum, with_kept_axes
 from tinygrad_lc.ops.dtypes import as_array
 
 __all__ = ["max", "mean", "min", "prod", "sum"]
@@ -21,16 +21,6 @@ def reduced_axes(x: Array, axis: Axis) -> tuple[int, ...]:
     if axis is None or not x.ndim:
         return tuple(range(x.ndim))
     return normalize_axis_tuple(axis, x.ndim)
-
-
-def with_kept_axes(reduced: Array, x: Array, axis: Axis) -> Array:
-    """A reduction's result or upstream, shaped so that it broadcasts against `x`."""
-    if axis is None or reduced.ndim == x.ndim:
-        return reduced
-    shape = list(x.shape)
-    for index in (axis,) if type(axis) is int else normalize_axis_tuple(axis, x.ndim):
-        shape[index] = 1
-    return reduced.reshape(shape)
 
 
 def as_rows(x: Array, axis: Axis) -> Array:
@@ -53,6 +43,29 @@ def products_before(rows: Array) -> Array:
     """For each entry, the product of those to its left."""
     ones = np.ones((*rows.shape[:-1], 1), rows.dtype)
     return np.cumprod(np.concatenate([ones, rows], axis=-1)[..., :-1], axis=-1)
+
+
+@Implementation
+def _sum_of_a_number(x: Any, **settings: Any) -> Array:
+    return sum(as_array(x), **settings)
+
+
+@Implementation
+def _widened_mean(x: Any, **settings: Any) -> Array:
+    """As in NumPy, whole numbers are added up in float64, and float16 in float32."""
+    x = as_array(x)
+    if x.dtype == np.float16:
+        return mean(x.astype(np.float32), **settings).astype(np.float16)
+    return mean(x if x.dtype.kind in "fc" else x.astype(np.float64), **settings)
+
+
+def _unless_wide(x: Any) -> Implementation | None:
+    return None if hasattr(x, "dtype") and x.dtype.char in "fdgFDG" else _widened_mean
+
+
+# The engine's sum takes arrays, and its mean takes floats that can hold a large sum.
+sum.detour = lambda x: _sum_of_a_number if type(x) in (bool, int, float) else None
+mean.detour = _unless_wide
 
 
 @op

@@ -1,5 +1,6 @@
 """The careful pass. The plain walk can give NaN where 0 meets inf, and then we walk again."""
 
+import math
 import warnings
 from collections.abc import Callable, Container
 from contextvars import ContextVar
@@ -110,10 +111,9 @@ def careful_walk(
 
 def has_nan(array: Array) -> bool:
     if type(array) is np.ndarray:
-        array = array.ravel("K")  # else vdot copies a transposed array twice
-        array = np.vdot(array, array)  # NaN only if an entry is, and quicker than isnan
-    unequal = array != array
-    return bool(unequal.any() if unequal.ndim else unequal)
+        array = array.ravel("K")  # else dot copies a transposed array twice
+        return math.isnan(array.dot(array))  # NaN only if an entry is, and quicker than isnan
+    return math.isnan(array) if isinstance(array, np.generic) else bool(np.any(array != array))
 
 
 def _report_nan(culprit: Contribution | None, seeds: Gradients) -> None:

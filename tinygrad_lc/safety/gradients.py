@@ -67,7 +67,11 @@ def split_rules(node: Node) -> list[Callable[..., Array] | None]:
 
 def checked_gradient(gradient: Any, node: Node, position: int) -> Array:
     """What a rule returned, if it is real and broadcasting can account for its shape."""
-    if not hasattr(gradient, "dtype") and isinstance(gradient, int | float):
+    out = node.value
+    is_elementwise = node.op.elementwise and type(gradient) is type(out) is np.ndarray
+    if is_elementwise and gradient.shape == out.shape and gradient.dtype is out.dtype:
+        return gradient  # the usual case
+    if isinstance(gradient, int | float) and not hasattr(gradient, "dtype"):
         gradient = np.asarray(gradient)
     if not hasattr(gradient, "dtype") or gradient.dtype.kind not in "fiub":
         found = getattr(gradient, "dtype", type(gradient).__name__)
@@ -84,8 +88,6 @@ def checked_gradient(gradient: Any, node: Node, position: int) -> Array:
 def _was_broadcast_to(shape: Shape, node: Node, position: int) -> bool:
     """Whether the forward pass can account for a gradient of this shape."""
     out = max(node.value, key=np.size) if isinstance(node.value, tuple) else node.value
-    if node.op.elementwise and shape == out.shape:
-        return True
     others = [getattr(arg, "shape", ()) for arg in node.args]
     own = others.pop(position)
     if (sizes := _stretched_sizes(own, shape)) is None:

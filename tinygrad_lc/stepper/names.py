@@ -92,7 +92,7 @@ class Names:
         if id(value) not in self._constants:
             # The graph keeps a copy of a plain array, so its variable is known only by value.
             candidates = self._arrays.get((value.shape, value.dtype), [])[:20]
-            candidates += node.stage.constants.items() if node.stage else ()
+            candidates += node.stage.constants if node.stage else ()
             matches = (n for n, array in candidates if np.array_equal(array, value, equal_nan=True))
             self._constants[id(value)] = next(matches, None)
         assert node.op

@@ -23,6 +23,7 @@ Function = Callable[..., Any]
 class Input(Node):
     """Where a transform's argument enters the graph. It is open while the function runs."""
 
+    __slots__ = ("is_open",)
     is_open: bool
 
 
