@@ -46,15 +46,15 @@ def working_dtype(dtype: np.dtype) -> np.dtype:
     return np.promote_types(dtype, np.float32)
 
 
-def check_keys(state: Any, expected: Collection[Any], owner: str) -> None:
-    """Refuse a saved state that does not have exactly these keys."""
+def check_keys(state: Any, expected: Collection[Any], owner: str, optional: Any = ()) -> None:
+    """Refuse a saved state that lacks an expected key, or has one that is not even optional."""
     if not isinstance(state, Mapping):
         raise TypeError(
             f"{owner} loads a dict from state_dict(), not {type(state).__name__}. To read a "
             "file, pass tg.load(path)."
         )
     missing = [key for key in expected if key not in state]
-    unexpected = [key for key in state if key not in expected]
+    unexpected = [key for key in state if key not in expected and key not in optional]
     if missing or unexpected:
         raise ValueError(
             f"This state does not fit {owner}. Missing: {_some(missing)}. Unexpected: "

@@ -202,7 +202,7 @@ def _targets(into: Any, state: Any) -> Iterator[tuple[Any, Any]]:
         yield into, state
     elif isinstance(into, Mapping):
         saved = state if isinstance(state, Mapping) else {}
-        check_keys(saved, {*into, *saved}, f"into=, as the file holds {list(saved)[:8]}")
+        check_keys(saved, into, f"into=, as the file holds {list(saved)[:8]}", optional=saved)
         for key, part in into.items():
             yield from _targets(part, state[key])
     else:

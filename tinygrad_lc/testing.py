@@ -1,7 +1,5 @@
 """Property tests of gradients: Hypothesis strategies, and `check_op` to run them."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

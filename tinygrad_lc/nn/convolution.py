@@ -124,7 +124,9 @@ class Conv2d(_Sliding):
 
 
 class _Pool(_Sliding):
-    def __init__(self, kernel_size: Size, stride: Size | None, padding: Size, dilation: Size):
+    def __init__(
+        self, kernel_size: Size, stride: Size | None = None, padding: Size = 0, dilation: Size = 1
+    ) -> None:
         super().__init__(kernel_size, stride, pair("padding", padding, 0), dilation)
         if any(2 * self.padding[axis] > self.kernel_size[axis] for axis in (0, 1)):
             raise ValueError(f"padding={padding} must be at most half of {kernel_size=}.")
@@ -152,11 +154,6 @@ def _as_images(maps: Array, like: Array) -> Array:
 
 class MaxPool2d(_Pool):
     """The largest pixel of each window. Pixels that tie share the gradient evenly."""
-
-    def __init__(
-        self, kernel_size: Size, stride: Size | None = None, padding: Size = 0, dilation: Size = 1
-    ) -> None:
-        super().__init__(kernel_size, stride, padding, dilation)
 
     def forward(self, x: Any) -> Array:
         x = floats(x)

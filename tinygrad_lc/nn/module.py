@@ -71,7 +71,7 @@ class Module:
         return iter([(name, item) for name, item in _contents(self) if is_parameter(item)])
 
     def named_buffers(self) -> Iterator[tuple[str, np.ndarray]]:
-        return ((key, getattr(owner, name)) for key, owner, name in self._buffer_places())
+        return ((key, getattr(*place)) for key, place in self._buffer_places().items())
 
     def modules(self) -> Iterator[Module]:
         return (module for _, module in self.named_modules())
@@ -90,13 +90,13 @@ class Module:
         self._buffers = {**self._buffers, name: persistent}
         setattr(self, name, tensor)
 
-    def _buffer_places(self) -> list[tuple[str, Module, str]]:
-        return [
-            (f"{path}.{name}" if path else name, module, name)
+    def _buffer_places(self, only_saved: bool = False) -> dict[str, tuple[Module, str]]:
+        return {
+            f"{path}.{name}" if path else name: (module, name)
             for path, module in self.named_modules()
-            for name in module._buffers
-            if getattr(module, name, None) is not None
-        ]
+            for name, is_saved in module._buffers.items()
+            if getattr(module, name, None) is not None and (is_saved or not only_saved)
+        }
 
     # ---- changing all of it
 
@@ -140,21 +140,18 @@ class Module:
         dtype = float_dtype(dtype)
         for parameter in self.parameters():
             overwrite(parameter, parameter.numpy().astype(dtype))
-        for _, owner, name in self._buffer_places():
+        for owner, name in self._buffer_places().values():
             if getattr(owner, name).dtype.kind == "f":
                 setattr(owner, name, getattr(owner, name).astype(dtype))
         return self
 
     # ---- saving
 
-    def _saved_places(self) -> dict[str, tuple[Module, str]]:
-        places = self._buffer_places()
-        return {key: (owner, name) for key, owner, name in places if owner._buffers[name]}
-
     def state_dict(self) -> dict[str, np.ndarray]:
         """Copies of the parameters and buffers, by name."""
         state = {name: parameter.numpy().copy() for name, parameter in self.named_parameters()}
-        return state | {key: getattr(*place).copy() for key, place in self._saved_places().items()}
+        places = self._buffer_places(only_saved=True)
+        return state | {key: getattr(*place).copy() for key, place in places.items()}
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -164,7 +161,7 @@ class Module:
         The model keeps its dtypes, unless `assign` asks for those of the saved floats. Without
         `strict`, names that are on one side only are skipped and returned.
         """
-        parameters, places = dict(self.named_parameters()), self._saved_places()
+        parameters, places = dict(self.named_parameters()), self._buffer_places(only_saved=True)
         current = parameters | {key: getattr(*place) for key, place in places.items()}
         if strict or not isinstance(state_dict, Mapping):
             check_keys(state_dict, current, type(self).__name__)

@@ -26,14 +26,10 @@ class LRScheduler:
         raise NotImplementedError(f"{type(self).__name__} needs a method next_lr().")
 
     def step(self) -> None:
-        self._move_to(self.last_epoch + 1)
-
-    def _move_to(self, epoch: int) -> None:
+        epoch = self.last_epoch + 1
         groups: list[Any] = self.optimizer.param_groups
-        self._set(
-            epoch,
-            [self.next_lr(epoch, g["lr"], g.setdefault("initial_lr", g["lr"])) for g in groups],
-        )
+        rates = [self.next_lr(epoch, g["lr"], g.setdefault("initial_lr", g["lr"])) for g in groups]
+        self._set(epoch, rates)
 
     def _set(self, epoch: int, rates: list[float]) -> None:
         rates = [number("A scheduled learning rate", rate) for rate in rates]
@@ -122,7 +118,7 @@ class LambdaLR(LRScheduler):
             raise TypeError("lr_lambda must be one function, from an epoch to a factor.")
         self.lr_lambda = lr_lambda
         super().__init__(optimizer)
-        self._move_to(0)
+        self._set(0, [self.next_lr(0, g["lr"], g["initial_lr"]) for g in optimizer.param_groups])
 
     def next_lr(self, epoch: int, lr: float, initial_lr: float) -> float:
         return initial_lr * self.lr_lambda(epoch)

@@ -106,9 +106,8 @@ class Optimizer:
     # ---- stepping
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        for group in self.param_groups:
-            for parameter in group["params"]:
-                clear_gradient(parameter, set_to_none)
+        for parameter in self._parameters():
+            clear_gradient(parameter, set_to_none)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a gradient, or raise and update none."""
@@ -189,15 +188,14 @@ class Optimizer:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from a saved state, or raise and change nothing."""
         name = type(self).__name__
-        optional = ["random_state"] if _has(state_dict, "random_state") else []
-        check_keys(state_dict, ["state", "param_groups", *optional], name)
+        check_keys(state_dict, ["state", "param_groups"], name, optional=["random_state"])
         groups = self._checked_groups(state_dict["param_groups"])
         parameters = dict(enumerate(self._parameters()))
         saved = state_dict["state"]
-        check_keys(saved, [number for number in parameters if _has(saved, number)], name)
+        check_keys(saved, [], name, optional=parameters)
         states = {parameters[n]: self._checked_state(n, parameters[n], saved[n]) for n in saved}
 
-        if optional:
+        if "random_state" in state_dict:
             randomness.resume_training(state_dict["random_state"])
         for group, loaded in zip(self.param_groups, groups, strict=True):
             group.clear()
@@ -219,20 +217,16 @@ class Optimizer:
             )
         groups = []
         for ours, theirs in zip(self.param_groups, saved, strict=True):
-            extras = [key for key in NOT_SETTINGS if key in theirs]
-            check_keys(theirs, [*self.defaults, *extras], type(self).__name__)
+            check_keys(theirs, self.defaults, type(self).__name__, optional=NOT_SETTINGS)
             groups.append({**copy.deepcopy(theirs), "params": ours["params"]})
             self.check_settings(groups[-1])
         return groups
 
     def _checked_state(self, number: int, parameter: Tensor, saved: Any) -> State:
         known = saved if self.moment_names is None else self.moment_names
-        names = [name for name in known if name != "step" and _has(saved, name)]
-        check_keys(
-            saved, dict.fromkeys(["step", *self.required_moments, *names]), type(self).__name__
-        )
+        check_keys(saved, ["step", *self.required_moments], type(self).__name__, optional=known)
         state: State = {"step": whole("The saved step", saved["step"], 0)}
-        for name in names:
+        for name in [name for name in known if name != "step" and name in saved]:
             label, dtype = f"{name} of parameter {number}", working_dtype(parameter.dtype)
             state[name] = saved_array(label, saved[name], parameter.shape, dtype)
         return state
@@ -247,10 +241,6 @@ class Optimizer:
             for group in self.param_groups
         ]
         return f"{type(self).__name__}({'; '.join(groups)})"
-
-
-def _has(state: Any, key: Any) -> bool:
-    return isinstance(state, Mapping) and key in state
 
 
 def _listed(params: Any) -> list[Any]:
