@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import pkgutil
 import sys
 from collections.abc import Callable
 from functools import cache, cached_property
@@ -14,6 +15,7 @@ from tinygrad_lc.engine.op import Op
 Function = TypeVar("Function", bound=Callable[..., Any])
 Parameter = inspect.Parameter
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_imported = cache(pkgutil.resolve_name)
 
 
 class UnsupportedError(TypeError):
@@ -95,6 +97,24 @@ def op(
         return _register(made, implements if isinstance(implements, tuple) else (implements,))
 
     return make if forward is None else make(forward)
+
+
+def ufunc_op(ufunc: Any, *arguments: str, also: Any = None) -> Op:
+    """The elementwise op whose forward is this ufunc, which it implements, as it does `also`.
+
+    A ufunc that is given by its dotted name is imported when the op is first called.
+    """
+    by_name = isinstance(ufunc, str)
+    name = ufunc.rpartition(".")[2] if by_name else ufunc.__name__
+
+    def forward(*arrays: Any) -> Any:
+        return (_imported(ufunc) if by_name else ufunc)(*arrays)
+
+    forward.__module__, forward.__name__, forward.__qualname__ = "tinygrad_lc.ops", name, name
+    vars(forward)["__signature__"] = inspect.Signature(
+        [Parameter(argument, Parameter.POSITIONAL_OR_KEYWORD) for argument in arguments]
+    )
+    return op(elementwise=True, implements=(ufunc, also) if also else ufunc)(forward)
 
 
 def resolve(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:

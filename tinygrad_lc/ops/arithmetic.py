@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.dispatch import implements, op
+from tinygrad_lc.arrays.dispatch import implements, op, ufunc_op
 from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.ops import subtract
@@ -72,9 +72,7 @@ def _(g: Array, out: Array, a: Array, b: Array) -> Array:
     return -g * out / b
 
 
-@op(elementwise=True, implements=np.reciprocal)
-def reciprocal(x: Array) -> Array:
-    return np.reciprocal(x)
+reciprocal = ufunc_op(np.reciprocal, "x")
 
 
 @reciprocal.backward("x")
@@ -109,9 +107,7 @@ def _float_power(base: Any, exponent: Any) -> Array:
     return power(as_array(base, dtype), as_array(exponent, dtype))
 
 
-@op(elementwise=True, implements=np.square)
-def square(x: Array) -> Array:
-    return np.square(x)
+square = ufunc_op(np.square, "x")
 
 
 @square.backward("x")
@@ -119,9 +115,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g * (2 * x)
 
 
-@op(elementwise=True, implements=np.sqrt)
-def sqrt(x: Array) -> Array:
-    return np.sqrt(x)
+sqrt = ufunc_op(np.sqrt, "x")
 
 
 @sqrt.backward("x")
@@ -129,9 +123,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g / (2 * out + 0.0)  # adding 0 turns sqrt(-0.0) into 0.0, whose slope is +inf
 
 
-@op(elementwise=True, implements=np.cbrt)
-def cbrt(x: Array) -> Array:
-    return np.cbrt(x)
+cbrt = ufunc_op(np.cbrt, "x")
 
 
 @cbrt.backward("x")
@@ -175,9 +167,7 @@ def _fabs(x: Any) -> Array:
     return absolute(as_array(x, np.result_type(x.dtype, np.float16)))
 
 
-@op(elementwise=True, implements=np.copysign)
-def copysign(x: Array, sign: Array) -> Array:
-    return np.copysign(x, sign)
+copysign = ufunc_op(np.copysign, "x", "sign")
 
 
 @copysign.backward("x")
@@ -190,9 +180,7 @@ def _(g: Array, out: Array, x: Array, sign: Array) -> Array:
     return np.zeros(sign.shape, sign.dtype)
 
 
-@op(elementwise=True, implements=(np.positive, np.conjugate))
-def positive(x: Array) -> Array:
-    return np.positive(x)
+positive = ufunc_op(np.positive, "x", also=np.conjugate)
 
 
 @positive.backward("x")

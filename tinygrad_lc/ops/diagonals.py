@@ -20,7 +20,7 @@ def _on_diagonal(length: int, offset: int) -> tuple[np.ndarray, np.ndarray]:
     return steps + max(-offset, 0), steps + max(offset, 0)
 
 
-@op
+@op(implements="numpy.linalg.diagonal")
 def diagonal(x: Array, *, offset: int = 0) -> Array:
     """A read-only view of the diagonal of the last two axes."""
     return np.diagonal(x, offset, -2, -1)
@@ -36,11 +36,6 @@ def _diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Arra
     if (a.ndim, axis1, axis2) != (2, 0, 1):
         a = np.moveaxis(a, (axis1, axis2), (-2, -1))
     return diagonal(a, offset=offset)
-
-
-@implements("numpy.linalg.diagonal")
-def _last_diagonal(x: Array, /, *, offset: int = 0) -> Array:
-    return diagonal(x, offset=offset)
 
 
 @implements("numpy.diag")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.dispatch import implements, op
+from tinygrad_lc.arrays.dispatch import implements, op, ufunc_op
 from tinygrad_lc.arrays.operands import operand
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.dtypes import floating
@@ -18,9 +18,7 @@ __all__ = [
 LN_2, LN_10 = math.log(2), math.log(10)
 
 
-@op(elementwise=True, implements=np.exp)
-def exp(x: Array) -> Array:
-    return np.exp(x)
+exp = ufunc_op(np.exp, "x")
 
 
 @exp.backward("x")
@@ -28,9 +26,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g * out
 
 
-@op(elementwise=True, implements=np.exp2)
-def exp2(x: Array) -> Array:
-    return np.exp2(x)
+exp2 = ufunc_op(np.exp2, "x")
 
 
 @exp2.backward("x")
@@ -38,9 +34,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g * out * LN_2
 
 
-@op(elementwise=True, implements=(np.expm1, "scipy.special.expm1"))
-def expm1(x: Array) -> Array:
-    return np.expm1(x)
+expm1 = ufunc_op(np.expm1, "x", also="scipy.special.expm1")
 
 
 @expm1.backward("x")
@@ -48,9 +42,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g * np.exp(x)  # out + 1 would round to 0 far to the left
 
 
-@op(elementwise=True, implements=np.log)
-def log(x: Array) -> Array:
-    return np.log(x)
+log = ufunc_op(np.log, "x")
 
 
 @log.backward("x")
@@ -58,9 +50,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g / x
 
 
-@op(elementwise=True, implements=np.log2)
-def log2(x: Array) -> Array:
-    return np.log2(x)
+log2 = ufunc_op(np.log2, "x")
 
 
 @log2.backward("x")
@@ -68,9 +58,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g / x / LN_2
 
 
-@op(elementwise=True, implements=np.log10)
-def log10(x: Array) -> Array:
-    return np.log10(x)
+log10 = ufunc_op(np.log10, "x")
 
 
 @log10.backward("x")
@@ -78,9 +66,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g / x / LN_10
 
 
-@op(elementwise=True, implements=(np.log1p, "scipy.special.log1p"))
-def log1p(x: Array) -> Array:
-    return np.log1p(x)
+log1p = ufunc_op(np.log1p, "x", also="scipy.special.log1p")
 
 
 @log1p.backward("x")
@@ -126,9 +112,7 @@ def _lead(a: Array, b: Array) -> Array:
     return np.where((a == b) & np.isinf(a), 0, a - b)
 
 
-@op(elementwise=True, implements=np.logaddexp)
-def logaddexp(a: Array, b: Array) -> Array:
-    return np.logaddexp(a, b)
+logaddexp = ufunc_op(np.logaddexp, "a", "b")
 
 
 @logaddexp.backward("a")
@@ -141,9 +125,7 @@ def _(g: Array, out: Array, a: Array, b: Array) -> Array:
     return g * sigmoid(_lead(b, a))
 
 
-@op(elementwise=True, implements=np.logaddexp2)
-def logaddexp2(a: Array, b: Array) -> Array:
-    return np.logaddexp2(a, b)
+logaddexp2 = ufunc_op(np.logaddexp2, "a", "b")
 
 
 @logaddexp2.backward("a")
@@ -156,9 +138,7 @@ def _(g: Array, out: Array, a: Array, b: Array) -> Array:
     return g * sigmoid(_lead(b, a) * LN_2)
 
 
-@op(elementwise=True, implements=np.ldexp)
-def ldexp(x: Array, exponent: Array) -> Array:
-    return np.ldexp(x, exponent)
+ldexp = ufunc_op(np.ldexp, "x", "exponent")
 
 
 @ldexp.backward("x")
@@ -166,9 +146,7 @@ def _(g: Array, out: Array, x: Array, exponent: Array) -> Array:
     return np.ldexp(g, exponent)
 
 
-@op(elementwise=True, implements=np.frexp)
-def frexp(x: Array) -> tuple[Array, Array]:
-    return np.frexp(x)
+frexp = ufunc_op(np.frexp, "x")
 
 
 @frexp.backward("x")

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.dispatch import implements, op
+from tinygrad_lc.arrays.dispatch import implements, op, ufunc_op
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.dtypes import as_array
 
@@ -14,29 +14,11 @@ __all__ = [
 ]  # fmt: skip
 
 
-@op(elementwise=True, implements=np.sign)
-def sign(x: Array) -> Array:
-    return np.sign(x)
-
-
-@op(elementwise=True, implements=np.floor)
-def floor(x: Array) -> Array:
-    return np.floor(x)
-
-
-@op(elementwise=True, implements=np.ceil)
-def ceil(x: Array) -> Array:
-    return np.ceil(x)
-
-
-@op(elementwise=True, implements=(np.trunc, "numpy.fix"))
-def trunc(x: Array) -> Array:
-    return np.trunc(x)
-
-
-@op(elementwise=True, implements=np.rint)
-def rint(x: Array) -> Array:
-    return np.rint(x)
+sign = ufunc_op(np.sign, "x")
+floor = ufunc_op(np.floor, "x")
+ceil = ufunc_op(np.ceil, "x")
+trunc = ufunc_op(np.trunc, "x", also="numpy.fix")
+rint = ufunc_op(np.rint, "x")
 
 
 @op(elementwise=True, implements=(np.round, "numpy.around"))
@@ -44,9 +26,7 @@ def round(x: Array, *, decimals: int = 0) -> Array:
     return np.round(x, decimals)
 
 
-@op(elementwise=True, implements=np.spacing)
-def spacing(x: Array) -> Array:
-    return np.spacing(x)
+spacing = ufunc_op(np.spacing, "x")
 
 
 @op(elementwise=True, implements="numpy.angle")
@@ -73,9 +53,7 @@ def _(g: Array, out: Array, x: Array, **_: Any) -> Array:
     return np.zeros(x.shape, x.dtype)  # flat between its steps
 
 
-@op(elementwise=True, implements=np.heaviside)
-def heaviside(x: Array, at_zero: Array) -> Array:
-    return np.heaviside(x, at_zero)
+heaviside = ufunc_op(np.heaviside, "x", "at_zero")
 
 
 @heaviside.backward("x")
@@ -88,24 +66,10 @@ def _(g: Array, out: Array, x: Array, at_zero: Array) -> Array:
     return np.where(x == 0, g, 0)
 
 
-@op(elementwise=True, implements=np.floor_divide)
-def floor_divide(a: Array, b: Array) -> Array:
-    return np.floor_divide(a, b)
-
-
-@op(elementwise=True, implements=np.remainder)
-def remainder(a: Array, b: Array) -> Array:
-    return np.remainder(a, b)
-
-
-@op(elementwise=True, implements=np.fmod)
-def fmod(a: Array, b: Array) -> Array:
-    return np.fmod(a, b)
-
-
-@op(elementwise=True, implements=np.nextafter)
-def nextafter(a: Array, b: Array) -> Array:
-    return np.nextafter(a, b)
+floor_divide = ufunc_op(np.floor_divide, "a", "b")
+remainder = ufunc_op(np.remainder, "a", "b")
+fmod = ufunc_op(np.fmod, "a", "b")
+nextafter = ufunc_op(np.nextafter, "a", "b")
 
 
 @floor_divide.backward("a")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.dispatch import op
+from tinygrad_lc.arrays.dispatch import op, ufunc_op
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.dtypes import promoted
 
@@ -26,9 +26,7 @@ def _special() -> Any:
 # ---- the normal distribution
 
 
-@op(elementwise=True, implements="scipy.special.erf")
-def erf(x: Array) -> Array:
-    return _special().erf(x)
+erf = ufunc_op("scipy.special.erf", "x")
 
 
 @erf.backward("x")
@@ -36,9 +34,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g * (2 / ROOT_PI) * np.exp(-x * x)
 
 
-@op(elementwise=True, implements="scipy.special.erfc")
-def erfc(x: Array) -> Array:
-    return _special().erfc(x)
+erfc = ufunc_op("scipy.special.erfc", "x")
 
 
 @erfc.backward("x")
@@ -46,9 +42,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g * (-2 / ROOT_PI) * np.exp(-x * x)
 
 
-@op(elementwise=True, implements="scipy.special.erfcx")
-def erfcx(x: Array) -> Array:
-    return _special().erfcx(x)
+erfcx = ufunc_op("scipy.special.erfcx", "x")
 
 
 @erfcx.backward("x")
@@ -62,9 +56,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return 2 * g * np.where(is_far, -rest * out, x * out - 1 / ROOT_PI)
 
 
-@op(elementwise=True, implements="scipy.special.erfinv")
-def erfinv(x: Array) -> Array:
-    return _special().erfinv(x)
+erfinv = ufunc_op("scipy.special.erfinv", "x")
 
 
 @erfinv.backward("x")
@@ -72,9 +64,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g * (ROOT_PI / 2) * np.exp(out * out)
 
 
-@op(elementwise=True, implements="scipy.special.ndtr")
-def ndtr(x: Array) -> Array:
-    return _special().ndtr(x)
+ndtr = ufunc_op("scipy.special.ndtr", "x")
 
 
 @ndtr.backward("x")
@@ -82,9 +72,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g * np.exp(-x * x / 2) / (ROOT_2 * ROOT_PI)
 
 
-@op(elementwise=True, implements="scipy.special.log_ndtr")
-def log_ndtr(x: Array) -> Array:
-    return _special().log_ndtr(x)
+log_ndtr = ufunc_op("scipy.special.log_ndtr", "x")
 
 
 @log_ndtr.backward("x")
@@ -92,9 +80,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g * (ROOT_2 / ROOT_PI) / erfcx(-x / ROOT_2)  # density / ndtr, without 0 / 0
 
 
-@op(elementwise=True, implements="scipy.special.ndtri")
-def ndtri(x: Array) -> Array:
-    return _special().ndtri(x)
+ndtri = ufunc_op("scipy.special.ndtri", "x")
 
 
 @ndtri.backward("x")
@@ -105,9 +91,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
 # ---- the gamma function
 
 
-@op(elementwise=True, implements="scipy.special.gamma")
-def gamma(x: Array) -> Array:
-    return _special().gamma(x)
+gamma = ufunc_op("scipy.special.gamma", "x")
 
 
 @gamma.backward("x")
@@ -115,9 +99,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g * out * digamma(x)
 
 
-@op(elementwise=True, implements="scipy.special.gammaln")
-def gammaln(x: Array) -> Array:
-    return _special().gammaln(x)
+gammaln = ufunc_op("scipy.special.gammaln", "x")
 
 
 @gammaln.backward("x")
@@ -125,9 +107,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g * digamma(x)
 
 
-@op(elementwise=True, implements="scipy.special.digamma")
-def digamma(x: Array) -> Array:
-    return _special().digamma(x)
+digamma = ufunc_op("scipy.special.digamma", "x")
 
 
 @digamma.backward("x")
@@ -156,9 +136,7 @@ def _digamma_drop(a: Array, b: Array) -> Array:
     return np.where(is_large, series, digamma(a) - digamma(a + b))
 
 
-@op(elementwise=True, implements="scipy.special.betaln")
-def betaln(a: Array, b: Array) -> Array:
-    return _special().betaln(a, b)
+betaln = ufunc_op("scipy.special.betaln", "a", "b")
 
 
 @betaln.backward("a")
@@ -171,9 +149,7 @@ def _(g: Array, out: Array, a: Array, b: Array) -> Array:
     return g * _digamma_drop(b, promoted(a, out))
 
 
-@op(elementwise=True, implements="scipy.special.beta")
-def beta(a: Array, b: Array) -> Array:
-    return _special().beta(a, b)
+beta = ufunc_op("scipy.special.beta", "a", "b")
 
 
 @beta.backward("a")
@@ -194,9 +170,7 @@ def _ratio(x: Array, y: Array) -> Array:
     return x / np.where((x == 0) & (y == 0), 1, y)
 
 
-@op(elementwise=True, implements="scipy.special.logit")
-def logit(x: Array) -> Array:
-    return _special().logit(x)
+logit = ufunc_op("scipy.special.logit", "x")
 
 
 @logit.backward("x")
@@ -204,9 +178,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g / (x * (1 - x))
 
 
-@op(elementwise=True, implements="scipy.special.entr")
-def entr(x: Array) -> Array:
-    return _special().entr(x)
+entr = ufunc_op("scipy.special.entr", "x")
 
 
 @entr.backward("x")
@@ -214,9 +186,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return -g * (np.log(x) + 1)
 
 
-@op(elementwise=True, implements="scipy.special.xlogy")
-def xlogy(x: Array, y: Array) -> Array:
-    return _special().xlogy(x, y)
+xlogy = ufunc_op("scipy.special.xlogy", "x", "y")
 
 
 @xlogy.backward("x")
@@ -229,9 +199,7 @@ def _(g: Array, out: Array, x: Array, y: Array) -> Array:
     return g * _ratio(x, y)
 
 
-@op(elementwise=True, implements="scipy.special.xlog1py")
-def xlog1py(x: Array, y: Array) -> Array:
-    return _special().xlog1py(x, y)
+xlog1py = ufunc_op("scipy.special.xlog1py", "x", "y")
 
 
 @xlog1py.backward("x")
@@ -244,9 +212,7 @@ def _(g: Array, out: Array, x: Array, y: Array) -> Array:
     return g * _ratio(x, 1 + y)
 
 
-@op(elementwise=True, implements="scipy.special.rel_entr")
-def rel_entr(x: Array, y: Array) -> Array:
-    return _special().rel_entr(x, y)
+rel_entr = ufunc_op("scipy.special.rel_entr", "x", "y")
 
 
 @rel_entr.backward("x")

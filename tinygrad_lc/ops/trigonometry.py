@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tinygrad_lc.arrays.dispatch import op
+from tinygrad_lc.arrays.dispatch import ufunc_op
 from tinygrad_lc.engine.graph import Array
 
 __all__ = [
@@ -11,9 +11,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-@op(elementwise=True, implements=np.sin)
-def sin(x: Array) -> Array:
-    return np.sin(x)
+sin = ufunc_op(np.sin, "x")
 
 
 @sin.backward("x")
@@ -21,9 +19,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g * np.cos(x)
 
 
-@op(elementwise=True, implements=np.cos)
-def cos(x: Array) -> Array:
-    return np.cos(x)
+cos = ufunc_op(np.cos, "x")
 
 
 @cos.backward("x")
@@ -31,9 +27,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return -g * np.sin(x)
 
 
-@op(elementwise=True, implements=np.tan)
-def tan(x: Array) -> Array:
-    return np.tan(x)
+tan = ufunc_op(np.tan, "x")
 
 
 @tan.backward("x")
@@ -41,9 +35,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g * (1 + out * out)
 
 
-@op(elementwise=True, implements=np.arcsin)
-def arcsin(x: Array) -> Array:
-    return np.arcsin(x)
+arcsin = ufunc_op(np.arcsin, "x")
 
 
 @arcsin.backward("x")
@@ -51,9 +43,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g / np.sqrt((1 - x) * (1 + x))
 
 
-@op(elementwise=True, implements=np.arccos)
-def arccos(x: Array) -> Array:
-    return np.arccos(x)
+arccos = ufunc_op(np.arccos, "x")
 
 
 @arccos.backward("x")
@@ -61,9 +51,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return -g / np.sqrt((1 - x) * (1 + x))
 
 
-@op(elementwise=True, implements=np.arctan)
-def arctan(x: Array) -> Array:
-    return np.arctan(x)
+arctan = ufunc_op(np.arctan, "x")
 
 
 @arctan.backward("x")
@@ -71,9 +59,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g / (1 + x * x)
 
 
-@op(elementwise=True, implements=np.arctan2)
-def arctan2(y: Array, x: Array) -> Array:
-    return np.arctan2(y, x)
+arctan2 = ufunc_op(np.arctan2, "y", "x")
 
 
 @arctan2.backward("y")
@@ -88,9 +74,7 @@ def _(g: Array, out: Array, y: Array, x: Array) -> Array:
     return -g * (y / radius) / radius
 
 
-@op(elementwise=True, implements=np.sinh)
-def sinh(x: Array) -> Array:
-    return np.sinh(x)
+sinh = ufunc_op(np.sinh, "x")
 
 
 @sinh.backward("x")
@@ -98,9 +82,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g * np.cosh(x)
 
 
-@op(elementwise=True, implements=np.cosh)
-def cosh(x: Array) -> Array:
-    return np.cosh(x)
+cosh = ufunc_op(np.cosh, "x")
 
 
 @cosh.backward("x")
@@ -108,9 +90,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g * np.sinh(x)
 
 
-@op(elementwise=True, implements=np.tanh)
-def tanh(x: Array) -> Array:
-    return np.tanh(x)
+tanh = ufunc_op(np.tanh, "x")
 
 
 @tanh.backward("x")
@@ -118,9 +98,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g / np.cosh(x) ** 2  # 1 - out ** 2, which would round to 0 as out nears 1
 
 
-@op(elementwise=True, implements=np.arcsinh)
-def arcsinh(x: Array) -> Array:
-    return np.arcsinh(x)
+arcsinh = ufunc_op(np.arcsinh, "x")
 
 
 @arcsinh.backward("x")
@@ -128,9 +106,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g / np.hypot(x, 1)
 
 
-@op(elementwise=True, implements=np.arccosh)
-def arccosh(x: Array) -> Array:
-    return np.arccosh(x)
+arccosh = ufunc_op(np.arccosh, "x")
 
 
 @arccosh.backward("x")
@@ -138,9 +114,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g / (np.sqrt(x - 1) * np.sqrt(x + 1))
 
 
-@op(elementwise=True, implements=np.arctanh)
-def arctanh(x: Array) -> Array:
-    return np.arctanh(x)
+arctanh = ufunc_op(np.arctanh, "x")
 
 
 @arctanh.backward("x")
@@ -148,9 +122,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g / ((1 - x) * (1 + x))
 
 
-@op(elementwise=True, implements=(np.deg2rad, np.radians))
-def deg2rad(x: Array) -> Array:
-    return np.deg2rad(x)
+deg2rad = ufunc_op(np.deg2rad, "x", also=np.radians)
 
 
 @deg2rad.backward("x")
@@ -158,9 +130,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return np.deg2rad(g)
 
 
-@op(elementwise=True, implements=(np.rad2deg, np.degrees))
-def rad2deg(x: Array) -> Array:
-    return np.rad2deg(x)
+rad2deg = ufunc_op(np.rad2deg, "x", also=np.degrees)
 
 
 @rad2deg.backward("x")
