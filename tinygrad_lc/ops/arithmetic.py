@@ -188,13 +188,8 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g
 
 
-@implements(np.real)
-def _real(val: Tensor) -> Tensor:
-    return val
-
-
-@implements("numpy.real_if_close")
-def _real_if_close(a: Tensor, tol: float = 100) -> Tensor:
+@implements(np.real, "numpy.real_if_close")
+def _real(a: Tensor, tol: float = 100) -> Tensor:
     return a
 
 
