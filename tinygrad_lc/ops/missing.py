@@ -1,6 +1,7 @@
 """The reductions that skip NaN. A skipped entry gets a gradient of 0."""
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -25,17 +26,9 @@ def _present(a: Array, where: Any) -> Array:
 
 
 def _skipping_nan(reduce: Callable[..., Array], neutral: float) -> Callable[..., Array]:
-    def call(
-        a: Any,
-        axis: Axis = None,
-        dtype: Any = None,
-        *,
-        keepdims: bool = False,
-        initial: Any = None,
-        where: Any = True,
-    ) -> Array:
-        a = _filled(a, neutral)
-        return reduce(a, axis, dtype, keepdims=keepdims, initial=initial, where=where)
+    @wraps(reduce, assigned=())  # for its signature
+    def call(a: Any, *args: Any, **kwargs: Any) -> Array:
+        return reduce(_filled(a, neutral), *args, **kwargs)
 
     return call
 
@@ -78,29 +71,19 @@ def _nanmean(
     return mean_of(a, axis, dtype, keepdims=keepdims, where=_present(a, where))
 
 
-def _spread_skipping_nan(finish: Callable[[Array], Array]) -> Callable[..., Array]:
-    def call(
-        a: Any,
-        axis: Axis = None,
-        dtype: Any = None,
-        *,
-        ddof: float = 0,
-        keepdims: bool = False,
-        where: Any = True,
-        mean: Any = None,
-        correction: float | None = None,
-    ) -> Array:
-        a = as_array(a)
-        where = _present(a, where)
-        variance = var(
-            a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where, mean=mean,
-            correction=correction,
-        )  # fmt: skip
-        has_enough = count(a, axis, keepdims, where) > (correction or ddof)
-        return finish(np.where(has_enough, variance, np.nan))
-
-    return call
+@implements("numpy.nanvar")
+@wraps(var, assigned=())
+def _nanvar(
+    a: Any, axis: Axis = None, dtype: Any = None, *, where: Any = True, **rest: Any
+) -> Array:
+    a = as_array(a)
+    where = _present(a, where)
+    variance = var(a, axis, dtype, where=where, **rest)
+    ddof = rest.get("correction") or rest.get("ddof", 0)
+    return np.where(count(a, axis, rest.get("keepdims", False), where) > ddof, variance, np.nan)
 
 
-implements("numpy.nanvar")(_spread_skipping_nan(lambda variance: variance))
-implements("numpy.nanstd")(_spread_skipping_nan(root))
+@implements("numpy.nanstd")
+@wraps(var, assigned=())
+def _nanstd(*args: Any, **kwargs: Any) -> Array:
+    return root(_nanvar(*args, **kwargs))

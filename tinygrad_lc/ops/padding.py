@@ -1,6 +1,6 @@
 """`np.pad`. Like NumPy, it pads one axis at a time, so the corners come from the later axes."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,26 +26,20 @@ def _linear_ramp(x: Array, width: int, end: Array) -> Array:
     return np.linspace(end, x[-1], width, endpoint=False, dtype=x.dtype)[::-1]
 
 
-def _statistic(name: str) -> Callable[..., Array]:
-    def border(x: Array, width: int, length: int | None) -> Array:
-        if length is not None and length < 1:
-            raise ValueError(f"stat_length must be at least 1, not {length}.")
-        value = getattr(np, name)(x if length is None else x[-int(length) :], axis=0)
-        return _constant(x, width, value if x.dtype.kind == "f" else np.round(value))
-
-    return border
+def _statistic(name: str, x: Array, width: int, length: int | None) -> Array:
+    if length is not None and length < 1:
+        raise ValueError(f"stat_length must be at least 1, not {length}.")
+    value = getattr(np, name)(x if length is None else x[-int(length) :], axis=0)
+    return _constant(x, width, value if x.dtype.kind == "f" else np.round(value))
 
 
-def _odd_mirror(repeats_edge: bool) -> Callable[..., Array]:
-    def border(x: Array, width: int, _: str) -> Array:
-        skipped = 0 if repeats_edge or len(x) == 1 else 1
-        images = []
-        for _start in range(0, width, len(x) - skipped):
-            x = 2 * x[-1] - x[::-1]
-            images.append(x[skipped:])
-        return concatenate(*images)[:width]
-
-    return border
+def _odd_mirror(x: Array, width: int, _: str, *, repeats_edge: bool) -> Array:
+    skipped = 0 if repeats_edge or len(x) == 1 else 1
+    images = []
+    for _start in range(0, width, len(x) - skipped):
+        x = 2 * x[-1] - x[::-1]
+        images.append(x[skipped:])
+    return concatenate(*images)[:width]
 
 
 # For each mode: its keyword, that keyword's default, and what makes its border.
@@ -53,12 +47,12 @@ MODES: dict[str, tuple[str | None, Any, Any]] = {
     "constant": ("constant_values", 0, _constant),
     "empty": (None, 0, _constant),
     "linear_ramp": ("end_values", 0, _linear_ramp),
-    "maximum": ("stat_length", None, _statistic("max")),
-    "minimum": ("stat_length", None, _statistic("min")),
-    "mean": ("stat_length", None, _statistic("mean")),
-    "median": ("stat_length", None, _statistic("median")),
-    "reflect": ("reflect_type", "even", _odd_mirror(repeats_edge=False)),
-    "symmetric": ("reflect_type", "even", _odd_mirror(repeats_edge=True)),
+    "maximum": ("stat_length", None, partial(_statistic, "max")),
+    "minimum": ("stat_length", None, partial(_statistic, "min")),
+    "mean": ("stat_length", None, partial(_statistic, "mean")),
+    "median": ("stat_length", None, partial(_statistic, "median")),
+    "reflect": ("reflect_type", "even", partial(_odd_mirror, repeats_edge=False)),
+    "symmetric": ("reflect_type", "even", partial(_odd_mirror, repeats_edge=True)),
     "edge": (None, "even", None),
     "wrap": (None, "even", None),
 }

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import Op
 from tinygrad_lc.engine.ops import matmul
 from tinygrad_lc.ops.dtypes import as_array
+from tinygrad_lc.ops.reductions import as_rows
 
 __all__ = ["matmul"]
 
@@ -66,7 +68,7 @@ implements(np.matmul, "numpy.linalg.matmul")(matmul)
 
 def all_rows(stack: Array) -> Array:
     """The rows of a stack of matrices, as one matrix."""
-    return stack.reshape(math.prod(stack.shape[:-1]), stack.shape[-1])
+    return stack if stack.ndim == 2 else stack.reshape(math.prod(stack.shape[:-1]), stack.shape[-1])
 
 
 @implements(np.dot)
@@ -111,16 +113,8 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
             f"Cannot sum axes {of_a} of shape {a.shape} against axes {of_b} of shape {b.shape}. "
             "Their sizes must match."
         )
-    (left, kept_of_a), (right, kept_of_b) = _as_matrix(a, of_a), _as_matrix(b, of_b)
-    return matmul(left, right.T).reshape(kept_of_a + kept_of_b)
-
-
-def _as_matrix(x: Array, summed: tuple[int, ...]) -> tuple[Array, tuple[int, ...]]:
-    """`x` with the summed axes along its columns, and the shape that its rows stand for."""
-    kept = [axis for axis in range(x.ndim) if axis not in summed]
-    x = x.transpose([*kept, *summed])
-    rows, columns = x.shape[: len(kept)], x.shape[len(kept) :]
-    return x.reshape(math.prod(rows), math.prod(columns)), rows
+    left, right = as_rows(a, of_a), as_rows(b, of_b)
+    return matmul(all_rows(left), all_rows(right).T).reshape(left.shape[:-1] + right.shape[:-1])
 
 
 @implements(np.vecdot, "numpy.linalg.vecdot")
@@ -167,9 +161,7 @@ def _trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any
     return np.sum(np.diagonal(a, offset, axis1, axis2), axis=-1, dtype=dtype)
 
 
-@implements("numpy.linalg.trace")
-def _trace_of_last_axes(x: Array, *, offset: int = 0, dtype: Any = None) -> Array:
-    return _trace(x, offset, -2, -1, dtype)
+implements("numpy.linalg.trace")(partial(_trace, axis1=-2, axis2=-1))
 
 
 @implements("numpy.kron")

@@ -1,6 +1,6 @@
 """Flipping, rolling, repeating, inserting and deleting entries, and sliding windows."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,14 +24,8 @@ def _flip(m: Array, axis: Any = None) -> Array:
     return m[tuple(slice(None, None, -1 if n in flipped else 1) for n in range(m.ndim))]
 
 
-@implements("numpy.flipud")
-def _flipud(m: Array) -> Array:
-    return _flip(m, 0)
-
-
-@implements("numpy.fliplr")
-def _fliplr(m: Array) -> Array:
-    return _flip(m, 1)
+implements("numpy.flipud")(partial(_flip, axis=0))
+implements("numpy.fliplr")(partial(_flip, axis=1))
 
 
 @implements("numpy.rot90")
@@ -51,16 +45,13 @@ def _(g: Array, out: Array, x: Array, *, shift: Any, axis: Any = None) -> Array:
     return np.roll(g, (-np.array(shift, np.intp)).tolist(), axis)
 
 
-def _by_half(sign: int) -> Callable[..., Array]:
-    def shift(x: Array, axes: Any = None) -> Array:
-        axes = normalize_axis_tuple(range(x.ndim) if axes is None else axes, x.ndim, None, True)
-        return roll(x, shift=[sign * (x.shape[axis] // 2) for axis in axes], axis=axes)
-
-    return shift
+def _by_half(sign: int, x: Array, axes: Any = None) -> Array:
+    axes = normalize_axis_tuple(range(x.ndim) if axes is None else axes, x.ndim, None, True)
+    return roll(x, shift=[sign * (x.shape[axis] // 2) for axis in axes], axis=axes)
 
 
-implements("numpy.fft.fftshift")(_by_half(1))  # by name, so that numpy.fft is not loaded
-implements("numpy.fft.ifftshift")(_by_half(-1))
+implements("numpy.fft.fftshift")(partial(_by_half, 1))  # by name, so numpy.fft is not loaded
+implements("numpy.fft.ifftshift")(partial(_by_half, -1))
 
 
 def _copies(a: Array, shape: list[int], stretched: list[int], merged: list[int]) -> Array:

@@ -1,6 +1,9 @@
 """Reductions. Their rules spread the gradient back over the entries that were combined."""
 
 import math
+import operator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -116,8 +119,10 @@ def count(x: Array, axis: Axis, keepdims: bool, where: Any) -> Array:
     return np.broadcast_to(as_array(where), x.shape).sum(axis=axis, keepdims=keepdims)
 
 
-@implements(np.sum)
-def sum_of(
+def _total(
+    fold: Op,
+    combine: Callable[[Array, Array], Array],
+    neutral: bool,
     a: Any,
     axis: Axis = None,
     dtype: Any = None,
@@ -127,27 +132,15 @@ def sum_of(
     where: Any = True,
 ) -> Array:
     if dtype is initial is None and where is True:
-        return sum(a, axis=axis, keepdims=keepdims) if keepdims or axis is not None else sum(a)
-    total = sum(masked(as_array(a, dtype), where, False), axis=axis, keepdims=keepdims)
+        return fold(a, axis=axis, keepdims=keepdims) if keepdims or axis is not None else fold(a)
+    total = fold(masked(as_array(a, dtype), where, neutral), axis=axis, keepdims=keepdims)
     if initial is not None:
-        total = total + as_array(initial, total.dtype)
+        total = combine(total, as_array(initial, total.dtype))
     return total if dtype is None else as_array(total, dtype)
 
 
-@implements(np.prod)
-def prod_of(
-    a: Any,
-    axis: Axis = None,
-    dtype: Any = None,
-    *,
-    keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
-) -> Array:
-    product = prod(masked(as_array(a, dtype), where, True), axis=axis, keepdims=keepdims)
-    if initial is not None:
-        product = product * as_array(initial, product.dtype)
-    return as_array(product, dtype)
+sum_of = implements(np.sum)(partial(_total, sum, operator.add, False))
+prod_of = implements(np.prod)(partial(_total, prod, operator.mul, True))
 
 
 @implements(np.mean)
@@ -167,7 +160,15 @@ def divided(total: Array, count: Array) -> Array:
     return total / as_array(count, total.dtype if total.dtype.kind == "f" else None)
 
 
-def _extreme(pick: Op, a: Any, axis: Axis, keepdims: bool, initial: Any, where: Any) -> Array:
+def _extreme(
+    pick: Op,
+    a: Any,
+    axis: Axis = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Array:
     if initial is None:
         if where is not True:
             raise ValueError(f"np.{pick.name} with where= needs initial=, as it may find nothing.")
@@ -186,18 +187,8 @@ def keep_axes(reduced: Array, x: Array, axis: Axis) -> Array:
     return reduced.reshape([1 if index in axes else size for index, size in enumerate(x.shape)])
 
 
-@implements(np.max, "numpy.amax")
-def maximum_of(
-    a: Any, axis: Axis = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
-) -> Array:
-    return _extreme(max, a, axis, keepdims, initial, where)
-
-
-@implements(np.min, "numpy.amin")
-def minimum_of(
-    a: Any, axis: Axis = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
-) -> Array:
-    return _extreme(min, a, axis, keepdims, initial, where)
+maximum_of = implements(np.max, "numpy.amax")(partial(_extreme, max))
+minimum_of = implements(np.min, "numpy.amin")(partial(_extreme, min))
 
 
 @implements("numpy.ptp")

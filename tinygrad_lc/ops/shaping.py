@@ -1,6 +1,7 @@
 """Ops that move or convert entries without changing them. Each rule undoes its forward."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -78,26 +79,19 @@ def _expand_dims(a: Array, axis: Any) -> Array:
     return reshape(a, shape=np.expand_dims(blank(a.shape), axis).shape)
 
 
-@implements(np.squeeze)
-def _squeeze(a: Array, axis: Any = None) -> Array:
-    shape = blank(a.shape).squeeze(axis).shape
+def _reshaped_as(function: Callable[..., np.ndarray], a: Array, *args: Any, **kwargs: Any) -> Array:
+    shape = function(blank(a.shape), *args, **kwargs).shape
     return a if shape == a.shape else reshape(a, shape=shape)
 
 
-def _at_least(function: Callable[..., np.ndarray]) -> Callable[..., Any]:
-    def widened(data: Any) -> Array:
-        array = as_array(data)
-        shape = function(blank(array.shape)).shape
-        return array if shape == array.shape else reshape(array, shape=shape)
-
-    def at_least(*arys: Any) -> Any:
-        return widened(arys[0]) if len(arys) == 1 else tuple(map(widened, arys))
-
-    return at_least
+def _at_least(function: Callable[..., np.ndarray], *arys: Any) -> Any:
+    widened = tuple(_reshaped_as(function, as_array(data)) for data in arys)
+    return widened[0] if len(arys) == 1 else widened
 
 
+implements(np.squeeze)(partial(_reshaped_as, np.ndarray.squeeze))
 for _function in numpy_functions("atleast_1d atleast_2d atleast_3d"):
-    implements(_function)(_at_least(_function))
+    implements(_function)(partial(_at_least, _function))
 
 
 @op(implements=np.transpose)
@@ -112,24 +106,16 @@ def _(g: Array, out: Array, x: Array, *, axes: Any = None) -> Array:
     return g.transpose(np.argsort([axis % x.ndim for axis in axes]).tolist())
 
 
-def _transposed_as(function: Callable[..., np.ndarray], a: Array, *args: Any) -> Array:
+def _transposed_as(
+    function: Callable[..., np.ndarray], a: Array, *args: Any, **kwargs: Any
+) -> Array:
     """Reorder axes as NumPy's function does. On axes of sizes 0, 1, 2..., a shape is an order."""
-    return transpose(a, axes=function(blank(range(a.ndim)), *args).shape)
+    return transpose(a, axes=function(blank(range(a.ndim)), *args, **kwargs).shape)
 
 
-@implements(np.swapaxes)
-def _swapaxes(a: Array, axis1: int, axis2: int) -> Array:
-    return _transposed_as(np.swapaxes, a, axis1, axis2)
-
-
-@implements("numpy.moveaxis")
-def _moveaxis(a: Array, source: Any, destination: Any) -> Array:
-    return _transposed_as(np.moveaxis, a, source, destination)
-
-
-@implements("numpy.rollaxis")
-def _rollaxis(a: Array, axis: int, start: int = 0) -> Array:
-    return _transposed_as(np.rollaxis, a, axis, start)
+_swapaxes = implements(np.swapaxes)(partial(_transposed_as, np.swapaxes))
+implements("numpy.moveaxis")(partial(_transposed_as, np.moveaxis))
+implements("numpy.rollaxis")(partial(_transposed_as, np.rollaxis))
 
 
 @implements("numpy.matrix_transpose", "numpy.linalg.matrix_transpose")

@@ -2,6 +2,7 @@
 
 import operator
 import warnings
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -175,16 +176,10 @@ def _polyint(p: Array, m: int = 1) -> Array:
     return p
 
 
-def _aligned(*polynomials: Any) -> list[Array]:
-    arrays = [np.atleast_1d(as_array(p)) for p in polynomials]
-    return [np.pad(p, (max(map(len, arrays)) - len(p), 0)) for p in arrays]
+def _termwise(combine: np.ufunc, a1: Any, a2: Any) -> Array:
+    arrays = [np.atleast_1d(as_array(p)) for p in (a1, a2)]
+    return combine(*[np.pad(p, (max(map(len, arrays)) - len(p), 0)) for p in arrays])
 
 
-@implements("numpy.polyadd")
-def _polyadd(a1: Any, a2: Any) -> Array:
-    return np.add(*_aligned(a1, a2))
-
-
-@implements("numpy.polysub")
-def _polysub(a1: Any, a2: Any) -> Array:
-    return np.subtract(*_aligned(a1, a2))
+implements("numpy.polyadd")(partial(_termwise, np.add))
+implements("numpy.polysub")(partial(_termwise, np.subtract))

@@ -1,6 +1,7 @@
 """Splitting an array into views. Each piece is an index, so no rule is needed."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,22 +14,19 @@ from tinygrad_lc.ops.indexing import along
 __all__: list[str] = []
 
 
-def _pieces(split: Callable[..., Any], ary: Array, cuts: Any, axis: int) -> list[Array]:
+def _pieces(
+    split: Callable[..., Any], ary: Array, indices_or_sections: Any, axis: int = 0
+) -> list[Array]:
     """Split the positions along the axis with NumPy's function, and slice the array alike."""
     axis = normalize_axis_index(axis, ary.ndim)
-    runs = split(np.arange(ary.shape[axis]), np.asarray(cuts))
+    runs = split(np.arange(ary.shape[axis]), np.asarray(indices_or_sections))
     slices = [slice(run[0], run[-1] + 1) if run.size else slice(0) for run in runs]
     return [ary[along(axis, piece)] for piece in slices]
 
 
-@implements("numpy.split")
-def _split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    return _pieces(np.split, ary, indices_or_sections, axis)
-
-
-@implements("numpy.array_split")
-def _array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    return _pieces(np.array_split, ary, indices_or_sections, axis)
+_split = implements("numpy.split")(partial(_pieces, np.split))
+implements("numpy.array_split")(partial(_pieces, np.array_split))
+implements("numpy.dsplit")(partial(_split, axis=2))
 
 
 @implements("numpy.hsplit")
@@ -41,11 +39,6 @@ def _vsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
     if ary.ndim < 2:
         raise ValueError("np.vsplit needs two or more dimensions. For a vector, use np.split.")
     return _split(ary, indices_or_sections, 0)
-
-
-@implements("numpy.dsplit")
-def _dsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
-    return _split(ary, indices_or_sections, 2)
 
 
 @implements("numpy.unstack")  # by name, since NumPy 2.0 lacks it

@@ -1,5 +1,6 @@
 """Spread, weighted averages and covariance, composed of the reductions."""
 
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -41,22 +42,10 @@ def var(
 
 
 @implements(np.std)
-def std(
-    a: Any,
-    axis: Axis = None,
-    dtype: Any = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-    where: Any = True,
-    mean: Any = None,
-    correction: float | None = None,
-) -> Array:
+@wraps(var, assigned=())  # for its signature
+def std(*args: Any, **kwargs: Any) -> Array:
     """Where all the entries are equal, the gradient is 0."""
-    variance = var(
-        a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where, mean=mean, correction=correction
-    )
-    return root(variance)
+    return root(var(*args, **kwargs))
 
 
 def root(variance: Array) -> Array:
