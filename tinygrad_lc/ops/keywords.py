@@ -9,8 +9,6 @@ from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.ops.indexing import stored_as
 
-__all__: list[str] = []
-
 
 @implements("out=")
 def _into(function: Any, args: Any, out: Any, **kwargs: Any) -> Tensor:

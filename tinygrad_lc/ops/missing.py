@@ -13,8 +13,6 @@ from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.reductions import Axis, count, maximum_of, mean_of, minimum_of, prod_of, sum_of
 from tinygrad_lc.ops.statistics import root, var
 
-__all__: list[str] = []
-
 
 def _filled(a: Any, value: float) -> Array:
     a = as_array(a)

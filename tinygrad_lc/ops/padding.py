@@ -13,8 +13,6 @@ from tinygrad_lc.ops.indexing import along, scatter, stored_as
 from tinygrad_lc.ops.joining import concatenate
 from tinygrad_lc.ops.shaping import broadcast_to
 
-__all__: list[str] = []
-
 # Each of the next functions makes `width` entries to follow `x` along its first axis.
 
 

@@ -12,8 +12,6 @@ from tinygrad_lc.arrays.conversion import read_only
 from tinygrad_lc.arrays.dispatch import implements, numpy_functions
 from tinygrad_lc.engine.tensor import Tensor, value_of
 
-__all__: list[str] = []
-
 COMPARISONS = [np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal]
 CONNECTIVES = [np.logical_and, np.logical_or, np.logical_xor]
 QUERIES: list[Callable[..., Any]] = [

@@ -17,8 +17,6 @@ from tinygrad_lc.engine.graph import Array, Node
 from tinygrad_lc.engine.walk import walk
 from tinygrad_lc.safety.careful import running_walk
 
-__all__: list[str] = []
-
 REPEATED = (
     "There is no gradient through a repeated {what}, or one too close to its neighbour for "
     "{dtype}. Use only the vectors of distinct values (as in V[:, -k:]), separate the values with "

@@ -11,8 +11,6 @@ from tinygrad_lc.arrays.dispatch import implements
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.indexing import along
 
-__all__: list[str] = []
-
 
 def _pieces(
     split: Callable[..., Any], ary: Array, indices_or_sections: Any, axis: int = 0

@@ -14,8 +14,6 @@ from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.indexing import along, getitem, index_part, stored_as
 from tinygrad_lc.ops.joining import stack
 
-__all__: list[str] = []
-
 
 def with_axis(a: Any, axis: int | None) -> tuple[Array, int]:
     """An array and its axis, counted from 0. No axis means the flattened array."""

@@ -27,8 +27,6 @@ from tinygrad_lc.ops.reductions import (
     sum_of,
 )
 
-__all__: list[str] = []
-
 
 def _log_total(
     a: Array, axis: Axis, *, keepdims: bool = False, initial: Any = None, where: Any = True
