@@ -1,7 +1,5 @@
 """Finding what the user's program calls its arrays, for the stepper and the compiler."""
 
-from __future__ import annotations
-
 import bisect
 import dis
 import inspect

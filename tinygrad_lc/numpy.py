@@ -3,8 +3,6 @@
 Those are the constructors, and functions given a list of tensors. All the rest is NumPy's own.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import sys

@@ -1,7 +1,5 @@
 """Nested lists, tuples and dicts, taken apart and put together again."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any

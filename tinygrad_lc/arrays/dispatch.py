@@ -1,7 +1,5 @@
 """The table from NumPy's functions to ours, and the matching of their arguments."""
 
-from __future__ import annotations
-
 import inspect
 import pkgutil
 import sys

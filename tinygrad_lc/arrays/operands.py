@@ -1,7 +1,5 @@
 """What an op does with arguments that are not tensors: make them arrays, and keep them safe."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 import weakref

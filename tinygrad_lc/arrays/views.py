@@ -16,10 +16,6 @@ from tinygrad_lc.engine.tensor import Tensor, become, set_gradient, unwrap, valu
 from tinygrad_lc.scopes import recording
 
 
-def is_view(tensor: Tensor) -> bool:
-    return isinstance(tensor.link, View)
-
-
 class Route:
     """How to get a view: `op(array, *rest, **settings)`, after following the `source` route."""
 

@@ -1,7 +1,5 @@
 """`gradcheck` and `check_layer`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any

@@ -1,7 +1,5 @@
 """Find the variables among a call's arguments, and repeat the call without touching them."""
 
-from __future__ import annotations
-
 import copy
 import functools
 import inspect

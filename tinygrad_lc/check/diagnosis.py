@@ -1,7 +1,5 @@
 """Why the engine's gradient is wrong: test each rule alone, on the values that it really saw."""
 
-from __future__ import annotations
-
 import inspect
 from collections import Counter
 from collections.abc import Iterator

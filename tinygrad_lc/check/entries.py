@@ -1,7 +1,5 @@
 """From a line along which a gradient is wrong, to the entries that are wrong."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

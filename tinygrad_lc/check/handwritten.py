@@ -1,7 +1,5 @@
 """Gradients that were written by hand, for code that uses no tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """On a kink, is the claimed gradient a subgradient: a mixture of the gradients all around it?"""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

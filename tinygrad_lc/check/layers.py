@@ -1,7 +1,5 @@
 """A hand-written layer: an object with `forward` and `backward`, that keeps its own gradients."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 import operator

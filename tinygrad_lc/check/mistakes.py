@@ -1,7 +1,5 @@
 """Name the mistake behind a wrong gradient, where one well-known mistake fits all the evidence."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

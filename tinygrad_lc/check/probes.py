@@ -1,7 +1,5 @@
 """Test the gradient at one point, along a few lines that between them reach every entry."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 

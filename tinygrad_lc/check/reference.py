@@ -1,7 +1,5 @@
 """Compare a hand-written gradient with the engine's gradient of the same function."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What a check found, as data and as text."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 import textwrap

@@ -1,7 +1,5 @@
 """Passed, failed or inconclusive: judge the point itself, and its surroundings where need be."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The compiled function: a short list of programs, of which a call runs the first that fits."""
 
-from __future__ import annotations
-
 import contextvars
 import functools
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Terms as Python code. runner.py uses this to run a program, and source.py to show it."""
 
-from __future__ import annotations
-
 import operator
 from abc import ABC, abstractmethod
 from typing import Any

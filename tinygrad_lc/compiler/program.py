@@ -1,7 +1,5 @@
 """A program is a list of terms. Each term is one call on earlier terms, and the last returns."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple

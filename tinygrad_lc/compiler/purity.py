@@ -4,8 +4,6 @@ The trace runs a twin of each of the user's functions: the same code, with globa
 that hold only what has been admitted. So what is not on the list below cannot be read at all.
 """
 
-from __future__ import annotations
-
 import builtins
 import dis
 import functools

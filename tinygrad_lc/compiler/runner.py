@@ -1,7 +1,5 @@
 """A program as a Python function, which first checks that a call is one that it was traced for."""
 
-from __future__ import annotations
-
 import contextvars
 import math
 import operator

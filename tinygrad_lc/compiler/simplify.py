@@ -1,7 +1,5 @@
 """Rewrites that make a program shorter, whatever is to run it."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """A program as text for people: the user's names, the stages as comments, and no guards."""
 
-from __future__ import annotations
-
 import inspect
 import keyword
 import sys

@@ -1,7 +1,5 @@
 """The record of one run on tracers, and the interpreter that makes it."""
 
-from __future__ import annotations
-
 import contextvars
 import keyword
 import operator

@@ -3,8 +3,6 @@
 Each gives the same result, except that a sum may round in another order.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 from typing import Any

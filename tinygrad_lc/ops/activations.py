@@ -9,8 +9,6 @@ from tinygrad_lc.arrays.dispatch import op
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.dtypes import floating
 
-__all__ = ["elu", "normal_cdf"]
-
 
 @op(elementwise=True)
 def elu(x: Array, alpha: float) -> Array:

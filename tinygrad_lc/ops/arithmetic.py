@@ -12,11 +12,6 @@ from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.ops.dtypes import as_array, promoted
 from tinygrad_lc.trees import map_leaves
 
-__all__ = [
-    "abs", "absolute", "add", "cbrt", "copysign", "divide", "hypot", "multiply", "negative",
-    "positive", "power", "reciprocal", "sqrt", "square", "stop_gradient", "subtract",
-]  # fmt: skip
-
 
 @op(elementwise=True, implements=np.add)
 def add(a: Array, b: Array) -> Array:

@@ -12,8 +12,6 @@ from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor, value_of, wrap
 from tinygrad_lc.ops.indexing import stored_as
 
-__all__: list[str] = []
-
 
 def _like(name: str) -> Callable[..., Array]:
     def like(

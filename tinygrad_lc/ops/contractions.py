@@ -11,8 +11,6 @@ from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.dtypes import as_array
 
-__all__ = ["contract", "relabel"]
-
 LETTERS = string.ascii_uppercase + string.ascii_lowercase  # NumPy's order for numbered labels
 Shape = tuple[int, ...]
 

@@ -22,8 +22,6 @@ from tinygrad_lc.ops.images import (
     window_view,
 )
 
-__all__ = ["conv2d", "conv2d_filters", "conv2d_transpose"]
-
 TILE = 2**18  # entries
 
 

@@ -11,8 +11,6 @@ from tinygrad_lc.engine.op import Op
 from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.reductions import products_before
 
-__all__ = ["cumprod", "cumsum"]
-
 
 @op
 def cumsum(x: Array, *, axis: int | None = None) -> Array:

@@ -18,8 +18,6 @@ from tinygrad_lc.ops.repeated import (
     smallest_gap,
 )
 
-__all__ = ["cholesky", "eigh", "eigvalsh", "qr", "svd", "svdvals"]
-
 Results = tuple[Array, ...]
 Triangle = Literal["L", "U"]
 

@@ -11,8 +11,6 @@ from tinygrad_lc.ops.indexing import setitem
 from tinygrad_lc.ops.shaping import blank
 from tinygrad_lc.ops.taking import assign_flat
 
-__all__ = ["diagonal"]
-
 
 def _on_diagonal(length: int, offset: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows and columns of a diagonal's entries."""

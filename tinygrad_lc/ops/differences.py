@@ -12,8 +12,6 @@ from tinygrad_lc.ops.dtypes import as_array, floating
 from tinygrad_lc.ops.indexing import along
 from tinygrad_lc.ops.reductions import Axis, reduced_axes
 
-__all__ = ["unwrap"]
-
 
 def _neighbours(a: Array, axis: int) -> tuple[Array, Array]:
     """Each entry but the last, and the one after it."""

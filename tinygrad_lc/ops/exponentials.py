@@ -10,11 +10,6 @@ from tinygrad_lc.arrays.operands import operand
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.dtypes import floating
 
-__all__ = [
-    "exp", "exp2", "expm1", "frexp", "ldexp", "log", "log1p", "log2", "log10", "log_sigmoid",
-    "logaddexp", "logaddexp2", "sigmoid", "softplus",
-]  # fmt: skip
-
 LN_2, LN_10 = math.log(2), math.log(10)
 
 

@@ -12,8 +12,6 @@ from tinygrad_lc.arrays.dispatch import op
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.safety.careful import selects
 
-__all__ = ["fold", "unfold", "window_max"]
-
 Pair = tuple[int, int]
 Padding = tuple[Pair, Pair]  # (top, bottom), (left, right)
 

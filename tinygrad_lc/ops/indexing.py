@@ -17,8 +17,6 @@ from tinygrad_lc.engine.tensor import Tensor, node_of, value_of
 from tinygrad_lc.ops.queries import values_of
 from tinygrad_lc.ops.shortcuts import add_at
 
-__all__ = ["getitem", "scatter", "setitem"]
-
 
 @op
 def getitem(x: Array, *index: Any) -> Array:

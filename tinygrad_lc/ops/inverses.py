@@ -14,8 +14,6 @@ from tinygrad_lc.ops.decompositions import Results, mirrored
 from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.repeated import refuse, refuse_to_differentiate, rounding_error
 
-__all__ = ["cofactors", "det", "inv", "least_squares", "pinv", "slogdet", "solve"]
-
 NOT_GIVEN: Any = object()
 
 

@@ -10,8 +10,6 @@ from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.indexing import along, stored_as
 
-__all__ = ["concatenate", "stack"]
-
 
 @op
 def stack(*arrays: Array, axis: int = 0) -> Array:

@@ -6,8 +6,6 @@ from tinygrad_lc.arrays.dispatch import op
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.ops import gather, mean
 
-__all__ = ["gather", "negative_log_likelihood"]
-
 
 @op
 def negative_log_likelihood(log_probabilities: Array, labels: Array) -> Array:

@@ -6,8 +6,6 @@ from tinygrad_lc.arrays.dispatch import op
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.reductions import Axis
 
-__all__ = ["standardize"]
-
 
 @op
 def standardize(x: Array, *, axis: Axis = -1, eps: float = 0.0) -> tuple[Array, Array, Array]:

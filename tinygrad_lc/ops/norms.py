@@ -14,8 +14,6 @@ from tinygrad_lc.ops.inverses import identity_where
 from tinygrad_lc.ops.reductions import Axis, with_kept_axes
 from tinygrad_lc.ops.repeated import rounding_error
 
-__all__ = ["norm"]
-
 
 @op
 def norm(x: Array, *, ord: float = 2, axis: Axis = None, keepdims: bool = False) -> Array:

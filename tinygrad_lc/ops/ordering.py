@@ -14,8 +14,6 @@ from tinygrad_lc.ops.queries import values_of
 from tinygrad_lc.ops.reductions import Axis, as_rows, keep_axes, reduced_axes
 from tinygrad_lc.ops.shortcuts import ranks
 
-__all__ = ["partition", "sort"]
-
 
 @op(implements=np.sort)
 def sort(x: Array, *, axis: int | None = -1, kind: Any = None, stable: Any = None) -> Array:

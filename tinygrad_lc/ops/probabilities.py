@@ -7,8 +7,6 @@ from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.dtypes import floating
 from tinygrad_lc.ops.reductions import Axis, with_kept_axes
 
-__all__ = ["log_softmax", "logsumexp", "softmax"]
-
 
 def _top(x: Array, axis: Axis) -> Array:
     return x.max(axis=axis, keepdims=True, initial=-np.inf)

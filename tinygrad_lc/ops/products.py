@@ -16,8 +16,6 @@ from tinygrad_lc.engine.ops import matmul
 from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.reductions import as_rows
 
-__all__ = ["matmul"]
-
 
 @op
 def _matmul_of_any_rank(a: Array, b: Array) -> Array:

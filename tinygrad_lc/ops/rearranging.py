@@ -15,8 +15,6 @@ from tinygrad_lc.ops.joining import concatenate
 from tinygrad_lc.ops.shaping import blank, broadcast_to
 from tinygrad_lc.ops.taking import with_axis
 
-__all__ = ["roll", "windows"]
-
 
 @implements("numpy.flip")
 def _flip(m: Array, axis: Any = None) -> Array:

@@ -10,8 +10,6 @@ from tinygrad_lc.arrays.dispatch import op
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.exponentials import sigmoid
 
-__all__ = ["lstm"]
-
 
 @op(needs_values=True)
 def lstm(*arrays: Array) -> tuple[Array, Array, Array]:

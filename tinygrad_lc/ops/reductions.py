@@ -15,8 +15,6 @@ from tinygrad_lc.engine.op import Op
 from tinygrad_lc.engine.ops import mean, sum, with_kept_axes
 from tinygrad_lc.ops.dtypes import as_array
 
-__all__ = ["max", "mean", "min", "prod", "sum"]
-
 Axis = int | tuple[int, ...] | None
 
 

@@ -8,12 +8,6 @@ from tinygrad_lc.arrays.dispatch import implements, op, ufunc_op
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.dtypes import as_array
 
-__all__ = [
-    "angle", "ceil", "floor", "floor_divide", "fmod", "heaviside", "imag", "nextafter",
-    "remainder", "rint", "round", "sign", "spacing", "trunc",
-]  # fmt: skip
-
-
 sign = ufunc_op(np.sign, "x")
 floor = ufunc_op(np.floor, "x")
 ceil = ufunc_op(np.ceil, "x")

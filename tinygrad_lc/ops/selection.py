@@ -15,9 +15,6 @@ from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.shortcuts import zero_where
 from tinygrad_lc.safety.careful import selects
 
-__all__ = ["clip", "fmax", "fmin", "maximum", "minimum", "relu", "where"]
-
-
 selects(relu)
 
 

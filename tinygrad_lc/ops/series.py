@@ -7,8 +7,6 @@ import numpy as np
 from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.engine.graph import Array
 
-__all__ = ["bessel_i", "sinc"]
-
 
 @op(elementwise=True, implements="numpy.sinc", needs_values=True)
 def sinc(x: Array, *, derivative: int = 0) -> Array:

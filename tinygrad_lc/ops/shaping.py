@@ -12,8 +12,6 @@ from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.ops.dtypes import as_array
 
-__all__ = ["broadcast_to", "cast", "copy", "reshape", "transpose"]
-
 
 def blank(shape: Any) -> np.ndarray:
     """An array of no bytes, on which NumPy can check a call and work out the result's shape."""
@@ -106,16 +104,14 @@ def _(g: Array, out: Array, x: Array, *, axes: Any = None) -> Array:
     return g.transpose(np.argsort([axis % x.ndim for axis in axes]).tolist())
 
 
-def _transposed_as(
-    function: Callable[..., np.ndarray], a: Array, *args: Any, **kwargs: Any
-) -> Array:
+def _transposed_as(name: str, a: Array, *args: Any, **kwargs: Any) -> Array:
     """Reorder axes as NumPy's function does. On axes of sizes 0, 1, 2..., a shape is an order."""
-    return transpose(a, axes=function(blank(range(a.ndim)), *args, **kwargs).shape)
+    return transpose(a, axes=getattr(np, name)(blank(range(a.ndim)), *args, **kwargs).shape)
 
 
-_swapaxes = implements(np.swapaxes)(partial(_transposed_as, np.swapaxes))
-implements("numpy.moveaxis")(partial(_transposed_as, np.moveaxis))
-implements("numpy.rollaxis")(partial(_transposed_as, np.rollaxis))
+_swapaxes = implements(np.swapaxes)(partial(_transposed_as, "swapaxes"))
+implements("numpy.moveaxis")(partial(_transposed_as, "moveaxis"))
+implements("numpy.rollaxis")(partial(_transposed_as, "rollaxis"))
 
 
 @implements("numpy.matrix_transpose", "numpy.linalg.matrix_transpose")

@@ -13,8 +13,6 @@ from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.dtypes import as_array, floating
 
-__all__ = ["convolve", "interp"]
-
 Mode = Literal["full", "same", "valid"]
 
 

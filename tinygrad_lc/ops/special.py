@@ -9,11 +9,6 @@ from tinygrad_lc.arrays.dispatch import op, ufunc_op
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.dtypes import promoted
 
-__all__ = [
-    "beta", "betaln", "digamma", "entr", "erf", "erfc", "erfcx", "erfinv", "gamma", "gammaln",
-    "log_ndtr", "logit", "ndtr", "ndtri", "polygamma", "rel_entr", "xlog1py", "xlogy",
-]  # fmt: skip
-
 ROOT_PI, ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
 
 

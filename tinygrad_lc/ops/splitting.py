@@ -1,6 +1,5 @@
 """Splitting an array into views. Each piece is an index, so no rule is needed."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,18 +11,16 @@ from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.indexing import along
 
 
-def _pieces(
-    split: Callable[..., Any], ary: Array, indices_or_sections: Any, axis: int = 0
-) -> list[Array]:
+def _pieces(name: str, ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     """Split the positions along the axis with NumPy's function, and slice the array alike."""
     axis = normalize_axis_index(axis, ary.ndim)
-    runs = split(np.arange(ary.shape[axis]), np.asarray(indices_or_sections))
+    runs = getattr(np, name)(np.arange(ary.shape[axis]), np.asarray(indices_or_sections))
     slices = [slice(run[0], run[-1] + 1) if run.size else slice(0) for run in runs]
     return [ary[along(axis, piece)] for piece in slices]
 
 
-_split = implements("numpy.split")(partial(_pieces, np.split))
-implements("numpy.array_split")(partial(_pieces, np.array_split))
+_split = implements("numpy.split")(partial(_pieces, "split"))
+implements("numpy.array_split")(partial(_pieces, "array_split"))
 implements("numpy.dsplit")(partial(_split, axis=2))
 
 

@@ -14,8 +14,6 @@ from tinygrad_lc.ops.queries import values_of
 from tinygrad_lc.ops.reductions import Axis, count, divided, masked, reduced_axes
 from tinygrad_lc.ops.selection import relu
 
-__all__ = ["bincount", "std", "var"]
-
 
 @implements(np.var)
 def var(

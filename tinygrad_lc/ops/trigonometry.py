@@ -5,12 +5,6 @@ import numpy as np
 from tinygrad_lc.arrays.dispatch import ufunc_op
 from tinygrad_lc.engine.graph import Array
 
-__all__ = [
-    "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "cos", "cosh",
-    "deg2rad", "rad2deg", "sin", "sinh", "tan", "tanh",
-]  # fmt: skip
-
-
 sin = ufunc_op(np.sin, "x")
 
 

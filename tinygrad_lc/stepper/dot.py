@@ -1,7 +1,5 @@
 """The graph as Graphviz text, for slides."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tinygrad_lc.engine.graph import Array

@@ -1,7 +1,5 @@
 """How much of an array a view shows, and what it says about the rest."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

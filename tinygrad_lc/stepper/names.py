@@ -1,7 +1,5 @@
 """A readable name of its own for each array in a graph."""
 
-from __future__ import annotations
-
 import inspect
 import re
 from collections import Counter, defaultdict

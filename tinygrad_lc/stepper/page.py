@@ -1,7 +1,5 @@
 """The page: the files in assets/ and a trace's numbers, in one document."""
 
-from __future__ import annotations
-
 import html
 import json
 from functools import cache

@@ -3,8 +3,6 @@
 Rows refer to each other by number, so whatever is shared is stored once.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Hashable
 from typing import Any

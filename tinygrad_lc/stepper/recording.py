@@ -1,7 +1,5 @@
 """`explain`: watch the engine's own backward walk, and keep what it did."""
 
-from __future__ import annotations
-
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -4,8 +4,6 @@ A rule is linear in g: each entry of its result is a sum of upstream entries tim
 the rule on other values of g therefore reveals the slopes, for custom ops as for built-in ones.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """The source text of rules, trimmed for reading."""
 
-from __future__ import annotations
-
 import ast
 import inspect
 import textwrap

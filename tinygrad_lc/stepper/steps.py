@@ -1,7 +1,5 @@
 """A backward pass as data. Nothing here points into the graph, so it outlives `backward()`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, overload

@@ -1,7 +1,5 @@
 """Stepping at a prompt. It reads whole lines, so it also works in a notebook and from a pipe."""
 
-from __future__ import annotations
-
 import re
 
 from tinygrad_lc.stepper import text

@@ -1,7 +1,5 @@
 """The arithmetic behind some entries of a contribution: which upstream entries, at what slopes."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A trace as aligned plain text. Apart from the user's own names, it is all ASCII."""
 
-from __future__ import annotations
-
 import itertools
 import textwrap
 from collections.abc import Iterable

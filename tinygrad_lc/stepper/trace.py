@@ -1,7 +1,5 @@
 """What `explain` returns: the steps, and the ways to look at them."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """The answer to `trace.why`, as data and as text."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -4,8 +4,6 @@ Nudge the entry and follow the nudge forwards. Wherever it has got to, the nudge
 there is that part's share of the entry's gradient, and where it dies out an op has blocked it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import heapq
 import operator

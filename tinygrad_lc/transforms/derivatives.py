@@ -1,7 +1,5 @@
 """Functions from a function to its derivatives. They nest, and never touch a `.grad`."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any

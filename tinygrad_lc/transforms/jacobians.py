@@ -1,7 +1,5 @@
 """Whole matrices of derivatives, a row or a column at a time."""
 
-from __future__ import annotations
-
 import functools
 from contextlib import suppress
 from typing import Any
