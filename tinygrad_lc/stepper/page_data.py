@@ -14,6 +14,7 @@ from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.stepper import text
 from tinygrad_lc.stepper.excerpts import corner, shown_shape, statistics
 from tinygrad_lc.stepper.names import grouped
+from tinygrad_lc.stepper.scattered import compact
 from tinygrad_lc.stepper.slopes import UnknownSlopes, times
 from tinygrad_lc.stepper.steps import BackwardPass, Input, Step, Variable, parts, size_of
 from tinygrad_lc.stepper.terms import Terms, is_matrix_product, terms_of
@@ -95,13 +96,15 @@ class PageData:
         uses = received.variable.uses
         if len(uses) > MAX_READS and type(received._total) is Sparse:
             return row
-        row["contribution"] = self._array(received.contribution)
+        row["contribution"] = self._gradient(received._fitted, received.value)
         if received.summed_axes:
             row |= {"returned": self._array(received.returned), "summing": received._summing}
         if received.arrival:
             index, position = uses[received.arrival - 1]
-            row["earlier"] = self._array(self.trace[index].inputs[position].total)
-            row["total"] = self._array(received.total)
+            row["earlier"] = self._gradient(
+                self.trace[index].inputs[position]._total, received.value
+            )
+            row["total"] = self._gradient(received._total, received.value)
         if not isinstance(received.value, tuple) and received.value.size and size_of(step.value):
             try:
                 terms = terms_of(step, received, self._entries(received.value), self.effort)
@@ -139,6 +142,11 @@ class PageData:
             ),
         )
 
+    def _gradient(self, gradient: Array, like: Array) -> int | list[Any] | None:
+        if type(gradient) is Sparse and not isinstance(like, tuple):
+            return self.arrays.number(gradient, lambda: self._excerpt(compact(gradient, like)))
+        return self._array(compact(gradient, like))
+
     def _array(self, value: Array) -> int | list[Any] | None:
         """None for what holds no numbers, such as a slice, and a list for several results."""
         if isinstance(value, tuple):
@@ -154,7 +162,7 @@ class PageData:
         content = array.tobytes() if is_small else (array.ctypes.data, array.strides)
         return self.arrays.number((content, array.shape, array.dtype), lambda: self._excerpt(array))
 
-    def _excerpt(self, array: np.ndarray) -> Row:
+    def _excerpt(self, array: Array) -> Row:
         shown = self._shown(array)
         row: Row = {"shape": array.shape, "cells": _cells(corner(array, shown))}
         if shown != array.shape and array.size:

@@ -9,11 +9,12 @@ from functools import cached_property
 
 import numpy as np
 
-from tinygrad_lc.arrays.sparse import dense
+from tinygrad_lc.arrays.sparse import Sparse, dense
 from tinygrad_lc.engine.graph import Array, Node, ancestors
 from tinygrad_lc.engine.tensor import Tensor, node_of
 from tinygrad_lc.safety.careful import Contribution, careful_walk
 from tinygrad_lc.scopes import recording
+from tinygrad_lc.stepper.scattered import compact, entries_of
 from tinygrad_lc.stepper.steps import Input, Step, parts, size_of
 from tinygrad_lc.transforms.vectors import joined, split
 
@@ -68,10 +69,14 @@ class Slopes:
             raise UnknownSlopes(f"its rule raised {type(error).__name__} when run again") from error
         return seen[0]
 
-    def pull(self, g: np.ndarray) -> np.ndarray:
-        """The input's gradient, if the upstream were `g`. Both are flat."""
-        fitted = self._run_rule(unflat(g, self._copy.value)).fitted
-        return flat(dense(fitted, self._leaf.value))
+    def pull(self, g: np.ndarray, entries: np.ndarray) -> np.ndarray:
+        """These entries of the input's gradient, if the upstream were `g`. All are flat."""
+        gradient = compact(self._run_rule(unflat(g, self._copy.value)).fitted, self._leaf.value)
+        gradient = flat(gradient) if isinstance(gradient, tuple) else gradient
+        return entries_of(gradient, entries).astype(float)
+
+    def _is_sparse(self, gradient: Array) -> bool:
+        return type(gradient) is Sparse and not isinstance(self._leaf.value, tuple)
 
     @cached_property
     def local(self) -> np.ndarray | None:
@@ -95,7 +100,9 @@ class Slopes:
         probes = size_of(self._copy.value)
         can_probe = probes <= MAX_PROBES and probes * size_of(self._leaf.value) <= MAX_JACOBIAN
         if can_probe and probes <= FEW_PROBES:
-            return self._by_probing()
+            ones = unflat(np.ones(probes), self._copy.value)
+            if not self._is_sparse(self._run_rule(ones).fitted):  # else it is a dense copy a probe
+                return self._by_probing()
         try:
             return self._by_transposing()
         except UnknownSlopes:
@@ -110,7 +117,7 @@ class Slopes:
         out, value = self._copy.value, self._leaf.value
         jacobian = np.empty((size_of(out), size_of(value)))
         for row in range(len(jacobian)):
-            jacobian[row] = self.pull(one_hot(len(jacobian), row))
+            jacobian[row] = self.pull(one_hot(len(jacobian), row), np.arange(size_of(value)))
 
         def push(nudge: np.ndarray) -> np.ndarray:
             moved = np.flatnonzero(nudge)
@@ -124,13 +131,17 @@ class Slopes:
         gs = [Tensor(np.ones_like(part), requires_grad=True) for part in parts(out)]
         with recording(True):
             fitted = self._run_rule(tuple(gs) if isinstance(out, tuple) else gs[0]).fitted
-            ends = [node_of(part) for part in parts(dense(fitted, value))]
+            is_sparse = self._is_sparse(fitted)
+            outputs = parts(fitted.values if is_sparse else dense(fitted, value))
+        ends = [node_of(part) for part in outputs]
         order, starts = ancestors(filter(None, ends)), list(filter(None, map(node_of, gs)))
 
         def push(nudge: np.ndarray) -> np.ndarray:
-            seeds = {
-                end: n for end, n in zip(ends, parts(unflat(nudge, value)), strict=True) if end
-            }
+            if is_sparse:
+                nudges = (np.asarray(nudge.reshape(value.shape)[fitted.index], value.dtype),)
+            else:
+                nudges = parts(unflat(nudge, value))
+            seeds = {end: n for end, n in zip(ends, nudges, strict=True) if end}
             try:
                 found = careful_walk(order, seeds, starts)
             except Exception as error:  # the rule calls an op that has no rule of its own
@@ -140,7 +151,7 @@ class Slopes:
             ]
             return flat(tuple(moved))
 
-        push(np.zeros(size_of(value)))  # fail now, while probing is still an option
+        push(np.broadcast_to(0.0, size_of(value)))  # fail now, while probing is still an option
         return push
 
 

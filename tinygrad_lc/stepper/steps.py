@@ -15,6 +15,7 @@ from tinygrad_lc.places import location
 from tinygrad_lc.scopes import stage as Stage
 from tinygrad_lc.stepper.formulas import Lesson, lesson_for
 from tinygrad_lc.stepper.names import grouped
+from tinygrad_lc.stepper.scattered import compact
 from tinygrad_lc.stepper.source import rule_source
 
 
@@ -127,6 +128,14 @@ class Input:
         shape = np.shape(self._returned)
         padded = (None,) * (len(shape) - self.value.ndim) + self.value.shape
         return tuple(axis for axis, size in enumerate(shape) if size != padded[axis])
+
+    @property
+    def _compact_contribution(self) -> Array:
+        return compact(self._fitted, self.value)
+
+    @property
+    def _compact_total(self) -> Array:
+        return compact(self._total, self.value)
 
     def _written_out(self, gradient: Array) -> Array:
         with np.errstate(all="ignore"):

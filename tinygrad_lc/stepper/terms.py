@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tinygrad_lc.stepper.scattered import entries_of
 from tinygrad_lc.stepper.slopes import Slopes, UnknownSlopes, adds_up, flat, one_hot, times
 from tinygrad_lc.stepper.steps import Input, Step, size_of
 
@@ -33,7 +34,7 @@ def terms_of(step: Step, received: Input, entries: np.ndarray, effort: int) -> T
 
     g = flat(step.upstream) if isinstance(step.upstream, tuple) else np.ravel(step.upstream)
     upstream = g[sources].astype(float)
-    totals = np.asarray(received.contribution).flat[entries[: len(sources)]]
+    totals = entries_of(received._compact_contribution, entries[: len(sources)])
     if not adds_up(times(upstream, factors), totals, step.upstream):
         raise UnknownSlopes("its rule is not linear in g, so check it with tg.gradcheck")
     return Terms(sources, upstream, factors)
@@ -78,12 +79,12 @@ def _of_routing(slopes: Slopes, size: int, entries: np.ndarray) -> Found | None:
 
     An upstream of ones gives the slopes, a numbered one the sources, and a random one the proof.
     """
-    factors = slopes.pull(np.ones(size))[entries]
-    numbers = slopes.pull(np.arange(size, dtype=float))[entries] / factors
+    factors = slopes.pull(np.ones(size), entries)
+    numbers = slopes.pull(np.arange(size, dtype=float), entries) / factors
     sources = np.where(np.abs(numbers) < size - 0.5, np.rint(numbers), -1).astype(int)
     trial = np.random.default_rng(0).uniform(1, 2, size)
     expected = np.where(sources < 0, 0, trial[sources] * factors)
-    if not np.allclose(slopes.pull(trial)[entries], expected, rtol=1e-6, atol=0):
+    if not np.allclose(slopes.pull(trial, entries), expected, rtol=1e-6, atol=0):
         return None
     return sources[:, None], factors[:, None]
 

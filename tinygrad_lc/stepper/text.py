@@ -9,6 +9,7 @@ import numpy as np
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.stepper.excerpts import corner, number, shown_shape, statistics
 from tinygrad_lc.stepper.names import grouped
+from tinygrad_lc.stepper.scattered import Scattered
 from tinygrad_lc.stepper.source import rule_source
 from tinygrad_lc.stepper.steps import BackwardPass, Input, Step, parts
 
@@ -86,9 +87,9 @@ def _describe_input(received: Input) -> list[str]:
     blocks = _blocks("input", received.value)
     if received.summed_axes:
         blocks += _blocks("before the sum", received.returned)
-    blocks += _blocks("contribution", received.contribution)
+    blocks += _blocks("contribution", received._compact_contribution)
     if received.arrival:
-        blocks += _blocks("total", received.total)
+        blocks += _blocks("total", received._compact_total)
     return lines + _beside(blocks)
 
 
@@ -120,10 +121,10 @@ def gradients(trace: BackwardPass, fold: bool = True) -> str:
 def _blocks(title: str, value: Array) -> list[Block]:
     if isinstance(value, tuple):
         return [_block(f"{title}[{n}]", np.asarray(part)) for n, part in enumerate(parts(value))]
-    return [_block(title, np.asarray(value))]
+    return [_block(title, value if isinstance(value, Scattered) else np.asarray(value))]
 
 
-def _block(title: str, array: np.ndarray) -> Block:
+def _block(title: str, array: Array) -> Block:
     if not array.ndim:
         return [title, number(array.item())]
     title = f"{title} {array.shape}"

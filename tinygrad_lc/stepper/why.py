@@ -15,6 +15,7 @@ import numpy as np
 
 from tinygrad_lc.arrays.sparse import Sparse
 from tinygrad_lc.stepper.excerpts import subscript
+from tinygrad_lc.stepper.scattered import entries_of
 from tinygrad_lc.stepper.slopes import Slopes, UnknownSlopes, adds_up, flat, one_hot, reach, times
 from tinygrad_lc.stepper.steps import BackwardPass, Input, Step, Variable, size_of
 from tinygrad_lc.stepper.verdict import MAX_LISTED, Breakdown, Obstacle, Path, Why
@@ -38,7 +39,7 @@ def why(trace: BackwardPass, variable: Variable, index: Any) -> Why:
             result=trace.result.name,
             gradient=gradient,
             obstacle=search.obstacle(variable.uses, nudge.ravel()) if gradient == 0 else None,
-            paths=search.paths(variable, nudge.ravel()),
+            paths=search.paths(variable, nudge.ravel(), gradient),
             breakdowns=search.breakdowns(variable, nudge.ravel()),
             notes=list(search.notes),
         )
@@ -97,9 +98,9 @@ class _Search:
         if self._misses(use, nudge):
             return 0.0
         moved = np.flatnonzero(nudge)
-        contribution = self._at(use)[1].contribution
-        entries = flat(contribution) if isinstance(contribution, tuple) else np.ravel(contribution)
-        return float(times(nudge[moved], entries[moved]).sum())
+        contribution = self._at(use)[1]._compact_contribution
+        contribution = flat(contribution) if isinstance(contribution, tuple) else contribution
+        return float(times(nudge[moved], entries_of(contribution, moved)).sum())
 
     def _push(self, use: Use, nudge: np.ndarray) -> np.ndarray | None:
         """The nudge after one more op, or None, with a note, if its rule does not tell."""
@@ -126,8 +127,7 @@ class _Search:
 
     # ---- paths
 
-    def paths(self, variable: Variable, nudge: np.ndarray) -> list[Path]:
-        total = float(times(nudge, flat(variable.grad)).sum())
+    def paths(self, variable: Variable, nudge: np.ndarray, total: float) -> list[Path]:
         waiting = deque([_Branch([variable.name], nudge, variable.uses, total)])
         ended: list[tuple[_Branch, list[str] | None]] = []
         while waiting:
