@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from tinygrad_lc.transforms.argnums import ArgNums, positions
 from tinygrad_lc.trees import leaves, map_leaves, with_leaves
 
 Function = Callable[..., Any]
+open_runs: ContextVar[tuple[Run, ...]] = ContextVar("open_runs", default=())  # outermost first
 
 
 class Input(Node):
@@ -40,6 +42,7 @@ class Run:
         self.start = next_number() if start is None else start  # older nodes are from outside
         self.primals = tuple(primals)
         self.inputs: list[Node] = []
+        token = open_runs.set((*open_runs.get(), self))
         try:
             arguments = map_leaves(self._enter, self.primals)
             with recording(True):
@@ -53,6 +56,7 @@ class Run:
                 raise error.__cause__.with_traceback(error.__traceback__) from None
             raise
         finally:
+            open_runs.reset(token)
             for node in self.inputs:
                 if isinstance(node, Input):
                     node.is_open = False
