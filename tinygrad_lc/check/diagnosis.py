@@ -10,7 +10,6 @@ import numpy as np
 
 from tinygrad_lc.arrays.results import pick
 from tinygrad_lc.check.entries import compare_entries
-from tinygrad_lc.check.mistakes import likely_mistake
 from tinygrad_lc.check.probes import natural_sizes
 from tinygrad_lc.check.report import Report
 from tinygrad_lc.check.subject import (
@@ -45,11 +44,11 @@ def add_evidence(report: Report, verdict: Verdict, rng: np.random.Generator) -> 
         report.input = report.input or variable.name
     elif verdict.probed and verdict.probed.slope.kind == "wrong":
         found = compare_entries(verdict.probed, rng)
-        report.entries, report.mistake = found.worst(), likely_mistake(found)
+        report.entries, report.mistake = found.worst(), found.mistake()
         report.input = report.input or found.name
         if report.entries:
             report.max_error = found.relative_error
-            report.notes += found.caption()
+            report.notes += found.notes()
 
 
 def diagnose(

@@ -1,13 +1,15 @@
 """From a line along which a gradient is wrong, to the entries that are wrong."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.check.mistakes import Context, likely_mistake
 from tinygrad_lc.check.probes import Probed, natural_sizes
 from tinygrad_lc.check.report import Entry
 from tinygrad_lc.check.slopes import SAFETY, Claim, Line
-from tinygrad_lc.check.subject import Vector, largest, only
+from tinygrad_lc.check.subject import Subject, Vector, largest, only
 
 EVERY_ENTRY = 100  # a larger variable is sampled
 SAMPLE = 8
@@ -41,15 +43,37 @@ class Comparison:
         scale = max(largest(self.claimed), largest(self.expected))
         return largest(self.claimed - self.expected) / scale if scale < np.inf else np.inf
 
-    def caption(self) -> list[str]:
-        """What to know when reading the entries, unless they are the plain gradient."""
-        upstream = self.claim.upstream
-        if (upstream == 1).all():
-            return ["The table is for the sum of the results."] * (upstream.size > 1)
-        which = f"an upstream gradient of {upstream[0]:.4g}"
-        return [
-            f"The table is for {which if upstream.size == 1 else 'a random upstream gradient'}."
-        ]
+    def mistake(self) -> str | None:
+        claim, subject = self.claim, self.claim.subject
+        part, shape = subject.parts[self.variable], subject.variables[self.variable].value.shape
+        expected, errors = np.full((2, claim.point.size), np.nan)
+        expected[self.entries], errors[self.entries] = self.expected, self.errors
+        claimed, expected, errors, value = (
+            vector[part].reshape(shape)
+            for vector in (claim.gradient, expected, errors, claim.point)
+        )
+        context = Context(self.name, value, subject.context, errors=errors)
+        if subject.takes_upstream:
+            doubled = claim.pullback(2 * claim.upstream)[part].reshape(shape)
+            context = context._replace(upstream=claim.upstream, doubled=doubled)
+        return likely_mistake(claimed, expected, context)
+
+    def notes(self) -> list[str]:
+        """What to know when reading the entries."""
+        upstream, notes = self.claim.upstream, []
+        if (upstream != 1).any():
+            which = f"an upstream gradient of {upstream[0]:.4g}"
+            which = which if upstream.size == 1 else "a random upstream gradient"
+            notes.append(f"The table is for {which}.")
+        elif upstream.size > 1:
+            notes.append("The table is for the sum of the results.")
+        if not (self.expected.any() or self.claim.subject.takes_upstream):
+            notes.append(
+                f"The function is given a copy of {self.name}, so it must use its argument and "
+                "not the caller's array. For an array result, vjp= or jacobian= checks more than "
+                "the sum."
+            )
+        return notes
 
     def worst(self) -> list[Entry]:
         misses = np.nan_to_num(np.abs(self.claimed - self.expected), nan=np.inf)
@@ -74,7 +98,7 @@ def compare_entries(probed: Probed, rng: np.random.Generator) -> Comparison:
     if len(entries) > EVERY_ENTRY:
         largest = [np.argsort(-np.abs(v[part]))[:SAMPLE] for v in (claim.point, claim.gradient)]
         sample = np.concatenate([*largest, rng.choice(len(entries), SAMPLE)])
-        entries = np.union1d(entries[sample], [culprit])
+        entries = np.union1d(entries[sample], _cross(entries, culprit, subject))
 
     sizes = np.where(line.direction, np.abs(line.direction), natural_sizes(subject, claim.point))
     expected, errors = np.zeros((2, len(entries)))
@@ -86,6 +110,14 @@ def compare_entries(probed: Probed, rng: np.random.Generator) -> Comparison:
     known = np.isfinite(expected) & np.isfinite(errors)
     expected[np.abs(expected) <= errors] = 0
     return Comparison(claim, variable, entries[known], expected[known], errors[known])
+
+
+def _cross(entries: np.ndarray, culprit: int, subject: Subject) -> np.ndarray:
+    """An entry and some in line with it, which show an error that is constant along an axis."""
+    index = subject.index(culprit)
+    grid: Any = entries.reshape(subject.variables[subject.owner(culprit)].value.shape)
+    rows = [grid[(*index[:n], slice(SAMPLE // 2), *index[n + 1 :])] for n in range(grid.ndim)]
+    return np.concatenate([[culprit], *rows])
 
 
 def _bisected(line: Line, rungs: range) -> int:

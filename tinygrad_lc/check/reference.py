@@ -7,7 +7,6 @@ import numpy as np
 
 from tinygrad_lc import ops
 from tinygrad_lc.check.entries import Comparison
-from tinygrad_lc.check.mistakes import likely_mistake
 from tinygrad_lc.check.probes import claims, natural_sizes
 from tinygrad_lc.check.report import Report
 from tinygrad_lc.check.slopes import Claim
@@ -91,8 +90,8 @@ def _failure(found: Comparison, reference: Traced, true_value: Vector | None) ->
         found.relative_error,
         input=found.name,
         entries=found.worst(),
-        mistake=likely_mistake(found),
-        notes=found.caption(),
+        mistake=found.mistake(),
+        notes=found.notes(),
     )
     if true_value is not None:
         worst = np.argmax(np.abs(found.claim.value - true_value))

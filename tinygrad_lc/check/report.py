@@ -60,7 +60,7 @@ class Report:
             "\n".join(f"  {label:10} {fact}" for label, fact in facts.items() if fact),
             "\n".join(self._table()),
             "\n".join(_wrapped(self.mistake and f"Likely mistake: {self.mistake}")),
-            "\n".join(line for note in self.notes for line in _wrapped(note)),
+            "\n".join(line for note in self._notes() for line in _wrapped(note)),
         ]
         text = "\n\n".join(filter(None, blocks))
         # Names come from the user, and must not be able to steer a terminal.
@@ -78,15 +78,31 @@ class Report:
             return f"{start} failed: the rule of {self.op} for {self.argument!r} is wrong{error}."
         return f"{start} failed{f' for {self.input}' if self.input else ''}{error}."
 
+    def _notes(self) -> list[str]:
+        if self.status != "failed" or not self.max_error < 0.01:
+            return self.notes
+        rtol = 10.0 ** math.ceil(math.log10(3 * self.max_error or 1e-16))
+        return [
+            *self.notes,
+            f"If an error of this size is expected, as from a solver, allow it with rtol={rtol:g}.",
+        ]
+
     def _table(self) -> list[str]:
         if not self.entries:
             return []
         rows = [("entry", "claimed", "expected", "difference")]
         for name, index, claimed, expected in map(dataclasses.astuple, self.entries):
             label = f"{name}{list(index)}" if index else name
-            rows.append((label, f"{claimed:.7g}", f"{expected:.7g}", f"{claimed - expected:.2g}"))
+            rows.append((label, *told_apart(claimed, expected), f"{claimed - expected:.2g}"))
         width = max(len(row[0]) for row in rows)
-        return [f"  {label:{width}} {a:>15} {b:>15} {c:>11}" for label, a, b, c in rows]
+        wide = max(15, *(len(text) + 1 for row in rows for text in row[1:3]))
+        return [f"  {label:{width}} {a:>{wide}} {b:>{wide}} {c:>11}" for label, a, b, c in rows]
+
+
+def told_apart(a: float, b: float) -> tuple[str, str]:
+    """Two numbers to 7 digits, or to as many more as it takes to see them differ."""
+    digits = next((n for n in range(6, 16) if f"{a:.{n}g}" != f"{b:.{n}g}"), 16) + 1
+    return f"{a:.{digits}g}", f"{b:.{digits}g}"
 
 
 def _finite(number: float) -> float | None:
