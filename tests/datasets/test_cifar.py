@@ -43,6 +43,26 @@ def test_a_whole_copy_is_preferred_to_a_partial_one(tmp_path):
     assert_is_the_fake_data(tg.datasets.cifar10(tmp_path))
 
 
+@pytest.mark.parametrize("above", ["cifar-10-python", "input/cifar10-python", "archive (1)"])
+def test_kaggles_layouts(tmp_path, above):
+    folder = fake.write_cifar(tmp_path / above, fake.python3_batch)
+    assert_is_the_fake_data(tg.datasets.cifar10(tmp_path))
+    for path in list(folder.iterdir()):  # each file in a folder of its own
+        content = path.read_bytes()
+        path.unlink()
+        path.mkdir()
+        (path / path.name).write_bytes(content)
+    assert_is_the_fake_data(tg.datasets.cifar10(tmp_path))
+
+
+def test_the_right_archive_is_picked_among_others(tmp_path):
+    (tmp_path / "data").mkdir()
+    for name in ["cifar-10-matlab.tar.gz", "cifar-100-python.tar.gz"]:
+        (tmp_path / name).write_bytes(b"")
+    fake.archive_of(fake.write_cifar(tmp_path / "source"), tmp_path / "data/cifar-10-python.tar")
+    assert_is_the_fake_data(tg.datasets.cifar10(tmp_path))
+
+
 def test_a_missing_path_or_batch_is_named(tmp_path):
     with pytest.raises(FileNotFoundError, match="nowhere does not exist"):
         tg.datasets.cifar10(tmp_path / "nowhere")

@@ -34,6 +34,58 @@ def test_one_data_set_is_not_taken_for_the_other(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "layout", ["{0}/{0}", "{0}/{1}", "{1}/{1}.gz", "input/mnist-dataset/{0}/{1}", "MNIST/raw/{0}"]
+)
+def test_kaggles_and_torchvisions_layouts(tmp_path, layout):
+    written = fake.write_mnist(tmp_path / "source", zipped=False)
+    for path in list((tmp_path / "source").iterdir()):
+        target = tmp_path / layout.format(path.name, path.name.replace("-idx", ".idx"))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        path.rename(target)
+    np.testing.assert_equal(tg.datasets.mnist(tmp_path), tuple(written))
+
+
+def write_marked(folder, mark, test_labels=(0,) * 10):
+    folder.mkdir(parents=True, exist_ok=True)
+    images = np.full((10, 28, 28), mark)
+    for name, array in zip(idx.NAMES, [images, [0] * 10, images, test_labels], strict=True):
+        (folder / name).write_bytes(fake.idx_bytes(np.array(array, np.uint8)))
+
+
+@pytest.mark.parametrize(
+    "digits, clothes",
+    [
+        (".", "FashionMNIST/raw"),
+        ("raw", "fashionmnist"),
+        ("MNIST/raw", "."),
+        ("mnist", "mnist/fashion"),
+        ("data/MNIST_data", "data/Fashion-MNIST"),
+    ],
+)
+def test_each_data_set_is_found_beside_the_other(tmp_path, digits, clothes):
+    for mark, folder in enumerate([digits, clothes, "KMNIST/raw"]):
+        write_marked(tmp_path / folder, mark)
+    assert tg.datasets.mnist(tmp_path)[0].max() == 0
+    assert tg.datasets.fashion_mnist(tmp_path)[0].max() == 1
+
+
+def test_a_missing_file_is_not_made_up_from_another_folder(tmp_path):
+    write_marked(tmp_path, 0)
+    write_marked(tmp_path / "FashionMNIST/raw", 1)
+    (tmp_path / "FashionMNIST/raw" / idx.NAMES[2]).unlink()
+    with pytest.raises(FileNotFoundError, match="raw has no t10k-images"):
+        tg.datasets.fashion_mnist(tmp_path)
+
+
+@pytest.mark.parametrize("folder", [".", "FashionMNIST/raw"])
+def test_the_labels_give_a_data_set_away_wherever_it_is(tmp_path, folder):
+    write_marked(tmp_path / folder, 3, [7, 2, 1, 0, 4, 1, 4, 9, 5, 9])
+    assert tg.datasets.mnist(tmp_path)[0].max() == 3
+    with pytest.raises(FileNotFoundError, match="holds files of mnist"):
+        tg.datasets.fashion_mnist(tmp_path)
+
+
+@pytest.mark.parametrize(
     "code, dtype", [(0x09, "i1"), (0x0B, "i2"), (0x0C, "i4"), (0x0D, "f4"), (0x0E, "f8")]
 )
 def test_other_types_are_big_endian(tmp_path, code, dtype):

@@ -36,3 +36,13 @@ def test_bad_input():
         tg.datasets.prepare(IMAGES[:10], LABELS, *DATA[2:])
     with pytest.raises(TypeError, match="uint8"):
         tg.datasets.prepare(*DATA, num_val=1, dtype=np.uint8)
+
+
+def test_one_end_of_a_sorted_set_is_not_taken_for_a_sample():
+    X, y, _, _ = tg.datasets.spirals(1000)
+    with pytest.raises(ValueError, match=r"last 1,000 training images.*num_val=0"):
+        tg.datasets.prepare(X, y, X, y)
+    with pytest.raises(ValueError, match=r"first 1,000 test images.*num_test=None"):
+        tg.datasets.prepare(X, y, X, y, num_val=0)
+    order = np.random.default_rng(0).permutation(len(y))
+    assert len(tg.datasets.prepare(X[order], y[order], X[order], y[order]).y_val) == 1000

@@ -1,6 +1,7 @@
 """CIFAR-10, by Alex Krizhevsky, Vinod Nair and Geoffrey Hinton, in both official layouts."""
 
 import io
+import re
 import tarfile
 from collections.abc import Container
 from itertools import islice
@@ -21,7 +22,7 @@ CIFAR10_CLASSES = (
 PYTHON_NAMES = [*(f"data_batch_{number}" for number in range(1, 6)), "test_batch"]
 BINARY_NAMES = [f"{name}.bin" for name in PYTHON_NAMES]
 ALL_NAMES = BINARY_NAMES + PYTHON_NAMES
-SUBFOLDERS = (".", "cifar-10-batches-bin", "cifar-10-batches-py")
+ARCHIVE_NAME = re.compile(r"cifar-?10(?!0|-matlab).*\.(tar|tar\.gz|tgz)")
 
 PIXELS = 3 * 32 * 32
 OFFICIAL_BATCH_ROWS = 10_000
@@ -35,8 +36,8 @@ Batch = tuple[np.ndarray, np.ndarray]
 def cifar10(path: files.PathLike | None = None) -> files.Dataset:
     """CIFAR-10, with uint8 images of shape (N, 32, 32, 3) and labels from 0 to 9.
 
-    `path` is the folder of batches (binary or Python), its parent, or the .tar.gz. Without one,
-    the archive is downloaded once.
+    `path` is the folder of batches (binary or Python), one above it, or the .tar.gz. Without
+    one, the archive is downloaded once.
     """
     source = files.download(URL, CHECKSUM, "cifar10") if path is None else files.existing(path)
     batches = _read_folder(source) if source.is_dir() else _read_archive(source)
@@ -51,19 +52,23 @@ def cifar10(path: files.PathLike | None = None) -> files.Dataset:
 
 
 def _read_folder(parent: Path) -> dict[str, Batch]:
-    def names_in(folder: Path) -> list[str]:
-        return [name for name in ALL_NAMES if (folder / name).is_file()]
+    def batches_in(folder: Path) -> dict[str, Path]:
+        return {name: path for name in ALL_NAMES if (path := files.find(folder, name))}
 
-    folder = max(
-        (parent / name for name in SUBFOLDERS), key=lambda folder: len(names_in(folder))
-    )  # the most complete copy
-    archives = sorted(parent.glob("cifar-10-*.tar.gz"))
-    if archives and len(names_in(folder)) < len(BINARY_NAMES):
-        return _read_archive(archives[0])
-    batches = {}
-    for name in _layout(names_in(folder), folder):
-        with files.reading(folder / name, "a CIFAR-10 batch"):
-            batches[name] = _parse(name, files.read_bytes(folder / name, MAX_BATCH_BYTES))
+    def completeness(folder: Path) -> int:
+        present = batches_in(folder)
+        return max(len(present.keys() & names) for names in (BINARY_NAMES, PYTHON_NAMES))
+
+    folders = files.folders_in(parent, lambda subject: "cifar" in subject)
+    folder = max(folders, key=completeness)
+    if completeness(folder) < len(BINARY_NAMES):
+        for archive in (path for place in folders for path in sorted(place.glob("cifar*"))):
+            if ARCHIVE_NAME.fullmatch(archive.name) and archive.is_file():
+                return _read_archive(archive)
+    paths, batches = batches_in(folder), {}
+    for name in _layout(paths, folder):
+        with files.reading(paths[name], "a CIFAR-10 batch"):
+            batches[name] = _parse(name, files.read_bytes(paths[name], MAX_BATCH_BYTES))
     return batches
 
 
@@ -103,7 +108,8 @@ def _layout(present: Container[str], place: Path) -> list[str]:
     if missing := [name for name in names if name not in present]:
         raise FileNotFoundError(
             f"{place} lacks CIFAR-10's {', '.join(missing)}. Pass the folder cifar-10-batches-bin "
-            "or cifar-10-batches-py, its parent, or the .tar.gz that it came in."
+            "or cifar-10-batches-py, its parent, or the .tar.gz that it came in. Unpack a .zip "
+            "first."
         )
     return names
 

@@ -1,9 +1,10 @@
-"""What the loaders share: fetching a file once, and reading it within a limit."""
+"""What the loaders share: fetching a file once, finding it, and reading it within a limit."""
 
 import gzip
 import os
+import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,6 +17,9 @@ PathLike = str | os.PathLike[str]
 
 MEGABYTE = 2**20
 GZIP_MAGIC = b"\x1f\x8b"
+MAX_DEPTH = 4
+# What a folder's name may hold without saying which data set is in it.
+FILLER = re.compile(r"data(sets?)?|raw|input|archive|master|main|original|idx|\(\d+\)|[\W_]")
 
 
 def download(url: str, checksum: str, dataset: str) -> Path:
@@ -41,6 +45,32 @@ def existing(path: PathLike) -> Path:
     if not found.exists():
         raise FileNotFoundError(f"{found} does not exist. Check the path.")
     return found
+
+
+def subject_of(folder: Path) -> str:
+    """What a folder is named for: "mnist" for MNIST_data, and "" for raw."""
+    return FILLER.sub("", folder.name.lower())
+
+
+def folders_in(root: Path, is_relevant: Callable[[str], bool]) -> list[Path]:
+    """`root` and the folders below it, nearest first. Those on other subjects are not entered."""
+    found, level = [root], [root] if root.is_dir() else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for folder in level
+            for child in sorted(folder.glob("[!.]*"))
+            if (not (subject := subject_of(child)) or is_relevant(subject)) and child.is_dir()
+        ]
+        found += level
+    return found
+
+
+def find(folder: Path, *spellings: str) -> Path | None:
+    """The file of one of these names. Kaggle unpacks each into a folder that has its name."""
+    outer = [folder / name for name in spellings]
+    inner = [place / name for place in outer for name in spellings]
+    return next((path for path in outer + inner if os.path.isfile(path)), None)
 
 
 def read_bytes(path: Path, limit: int) -> bytes:

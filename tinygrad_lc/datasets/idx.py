@@ -1,6 +1,7 @@
 """MNIST and Fashion-MNIST, which share their file names and the IDX format."""
 
 import math
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -36,9 +37,17 @@ CHECKSUMS = {  # in the order of NAMES. Fashion-MNIST's authors publish only MD5
         "md5:bb300cfdad3c16e7a12a480ee83cd310",
     ),
 }
-SUBFOLDERS = {  # the last of each is where torchvision keeps the files
-    "mnist": (".", "raw", "mnist", "MNIST/raw"),
-    "fashion_mnist": (".", "raw", "fashion-mnist", "fashion_mnist", "FashionMNIST/raw"),
+SUBJECTS = {  # the data set that a folder of each name holds
+    "mnist": "mnist",
+    "fashion": "fashion_mnist",
+    "fashionmnist": "fashion_mnist",
+    "fmnist": "fashion_mnist",
+}
+FIRST_LABELS = {  # of each training set and test set. Nothing in a file's header tells them apart
+    (5, 0, 4, 1, 9, 2, 1, 3, 1, 4): "mnist",
+    (7, 2, 1, 0, 4, 1, 4, 9, 5, 9): "mnist",
+    (9, 0, 0, 3, 0, 2, 7, 2, 5, 5): "fashion_mnist",
+    (9, 2, 1, 1, 6, 1, 4, 6, 5, 7): "fashion_mnist",
 }
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -48,8 +57,8 @@ MAX_BYTES = 256 * files.MEGABYTE  # MNIST's largest file has 45
 def mnist(path: files.PathLike | None = None) -> files.Dataset:
     """MNIST's digits, with uint8 images of shape (N, 28, 28) and labels from 0 to 9.
 
-    `path` is the folder of the four IDX files, gzipped or not. Without one, they are downloaded
-    once.
+    `path` is the folder of the four IDX files, gzipped or not, or one above it as torchvision
+    and Kaggle lay them out. Without one, they are downloaded once.
     """
     return _load("mnist", path)
 
@@ -85,22 +94,54 @@ def _load(dataset: str, path: files.PathLike | None) -> files.Dataset:
             for name, checksum in zip(NAMES, CHECKSUMS[dataset], strict=True)
         ]
     else:
-        folders = [files.existing(path) / name for name in SUBFOLDERS[dataset]]
-        paths = [_find(name, folders) for name in NAMES]
+        paths = _locate(dataset, files.existing(path).resolve())
     return (*_labelled(*paths[:2]), *_labelled(*paths[2:]))
 
 
-def _find(name: str, folders: list[Path]) -> Path:
+def _locate(dataset: str, root: Path) -> list[Path]:
+    """The four files, all from one folder, and not those of the other data set."""
+    folders = files.folders_in(root, SUBJECTS.__contains__)
+    copies = {folder: [_find(name, folder) for name in NAMES] for folder in folders}
+    copies = {folder: paths for folder, paths in copies.items() if any(paths)}
+    owners = {folder: _owners(folder, paths) for folder, paths in copies.items()}
+    # Files that could be either will do only if none are known to be the right ones.
+    candidates = [folder for folder in copies if owners[folder] == {dataset}]
+    candidates = candidates or [folder for folder in copies if not owners[folder]]
+    if copies and not candidates:
+        folder = next(iter(copies))
+        (other,) = owners[folder] - {dataset}
+        raise FileNotFoundError(
+            f"{root} has no {NAMES[0]} of {dataset}: the two data sets share their file names, and "
+            f"{folder} holds files of {other}. Read those with tg.datasets.{other}, or pass a "
+            f"folder with all four of {dataset}'s."
+        )
+    folder = max(candidates, key=lambda folder: sum(map(bool, copies[folder])), default=root)
+    paths = copies.get(folder, [None] * len(NAMES))
+    if None in paths:
+        name = NAMES[paths.index(None)]
+        raise FileNotFoundError(
+            f"{folder} has no {name} or {name}.gz. Pass the folder that holds the four IDX "
+            "files, after unpacking any .zip. To read a single one, use tg.datasets.read_idx."
+        )
+    return [path for path in paths if path]
+
+
+def _find(name: str, folder: Path) -> Path | None:
     # Some unzippers restore the older name that is stored inside MNIST's .gz files.
-    spellings = (name, f"{name}.gz", name.replace("-idx", ".idx"))
-    for folder in folders:
-        for spelling in spellings:
-            if (folder / spelling).is_file():
-                return folder / spelling
-    raise FileNotFoundError(
-        f"{folders[0]} has no {name} or {name}.gz. Pass the folder that holds the four IDX "
-        "files. To read a single one, use tg.datasets.read_idx."
-    )
+    older = name.replace("-idx", ".idx")
+    return files.find(folder, name, f"{name}.gz", older, f"{older}.gz")
+
+
+def _owners(folder: Path, paths: list[Path | None]) -> set[str]:
+    """Whose files these are, by their labels, or failing that by the name of their folder."""
+    starts = []
+    for path in filter(None, paths[1::2]):
+        with suppress(ValueError):  # damage is reported only in the copy that is chosen
+            starts.append(tuple(read_idx(path).ravel()[:10].tolist()))
+    if known := {FIRST_LABELS[start] for start in starts if start in FIRST_LABELS}:
+        return known
+    subject = next(filter(None, map(files.subject_of, [folder, *folder.parents])), "")
+    return {SUBJECTS[subject]} if subject in SUBJECTS else set()
 
 
 def _labelled(image_file: Path, label_file: Path) -> tuple[np.ndarray, np.ndarray]:

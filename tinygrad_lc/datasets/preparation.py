@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from tinygrad_lc._checks import whole
 from tinygrad_lc.safety.labels import check_labels
 
+COURSE_SIZE = 1000  # of the course's validation set, and of its test set
+
 
 class Prepared(NamedTuple):
     """Three splits with one row for each image, and the mean image that was taken off them."""
@@ -27,8 +29,8 @@ def prepare(
     x_test: ArrayLike,
     y_test: ArrayLike,
     *,
-    num_val: int = 1000,
-    num_test: int | None = 1000,
+    num_val: int = COURSE_SIZE,
+    num_test: int | None = COURSE_SIZE,
     bias: bool = True,
     dtype: DTypeLike = np.float32,
 ) -> Prepared:
@@ -51,6 +53,10 @@ def prepare(
         )
     num_test = None if num_test is None else whole("num_test", num_test, 0)
     split = len(x_train) - num_val
+    if num_val == COURSE_SIZE:
+        _check_sample(y_train[split:], y_train, "last", "training", "num_val=0")
+    if num_test == COURSE_SIZE:
+        _check_sample(y_test[:num_test], y_test, "first", "test", "num_test=None")
     mean_image = x_train[:split].mean(axis=0, dtype=np.float64).astype(dtype, casting="same_kind")
     pixels = mean_image.size
 
@@ -69,3 +75,17 @@ def prepare(
         y_test=y_test[:num_test],
         mean_image=mean_image,
     )
+
+
+def _check_sample(part: np.ndarray, labels: np.ndarray, end: str, split: str, fix: str) -> None:
+    """One end of a set that is sorted by class would give accuracies for a few classes only."""
+    classes, counts = np.unique(labels, return_counts=True)
+    found = np.bincount(np.searchsorted(classes, part), minlength=len(classes))
+    expected = counts * len(part) / max(len(labels), 1)
+    # In a shuffled set, a count's variance is less than either of these.
+    variance = np.minimum(expected, counts - expected)
+    if np.any(np.abs(found - expected) > 8 * np.sqrt(variance) + 8):
+        raise ValueError(
+            f"The {end} {len(part):,} {split} images are not a fair sample of the classes, so the "
+            f"set seems to be sorted. Shuffle the images and labels together, or pass {fix}."
+        )
