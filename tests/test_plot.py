@@ -142,3 +142,14 @@ def test_bad_input_leaves_no_figure_open(name, arguments, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         getattr(tg.plot, name)(*arguments)
     assert not plt.get_fignums()
+
+
+def test_rows_that_fit_two_image_shapes_are_not_guessed_at():
+    with pytest.raises(ValueError, match=r"\(15, 15, 3\) or \(26, 26\)"):
+        tg.plot.class_weights(np.ones((26 * 26, 2)))
+
+
+def test_columns_of_scores_take_the_colours_of_their_labels():
+    figure = tg.plot.decision_boundary(lambda points: points, np.eye(2), [1, 2], resolution=4)
+    assert [text.get_text() for text in figure.legends[0].texts] == ["1", "2"]
+    assert figure.axes[0].images[0].get_array()[[0, -1], [-1, 0]].tolist() == [0, 1]

@@ -151,10 +151,19 @@ def class_weights(
 
 def _image_shape(rows: int, given: Sequence[int] | None) -> tuple[int, ...]:
     grey, colour = math.isqrt(rows), math.isqrt(rows // 3)
-    for shape in [(colour, colour, 3), (grey, grey)] if given is None else [tuple(given)]:
-        is_image = len(shape) == 2 or shape[2:] in [(1,), (3,)]
-        if is_image and min(shape) > 0 and rows - math.prod(shape) in (0, 1):
-            return shape
+    shapes = [
+        shape
+        for shape in ([(colour, colour, 3), (grey, grey)] if given is None else [tuple(given)])
+        if len(shape) == 2 or shape[2:] in [(1,), (3,)]
+        if min(shape) > 0 and rows - math.prod(shape) in (0, 1)
+    ]
+    if len(shapes) == 1 or (shapes and colour == 1):  # one pixel is no picture
+        return shapes[-1]
+    if shapes:
+        raise ValueError(
+            f"W's {rows} rows could be images of shape {shapes[0]} or {shapes[1]}. Pass the right "
+            "one as image_shape."
+        )
     raise ValueError(
         f"W's {rows} rows do not make {'a square image' if given is None else given}, with or "
         "without a bias. Pass image_shape=(height, width) or (height, width, 3)."
@@ -226,7 +235,9 @@ def _classify(model: Any, grid: Any, y: np.ndarray) -> np.ndarray:
     if out.dtype.kind == "f" and np.isnan(out).any():
         raise ValueError("The model returned NaN. Check whether its training diverged.")
     if out.size > len(out):
-        return out.argmax(axis=1)
+        # With a column for each label, the columns stand in the labels' sorted order.
+        labels, columns = np.unique(y), np.arange(out.shape[1])
+        return (labels if len(labels) == len(columns) else columns)[out.argmax(axis=1)]
     out = out.ravel()
     if out.dtype.kind != "f" or np.all(out == np.round(out)):
         return out
