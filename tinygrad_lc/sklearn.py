@@ -1,9 +1,11 @@
 """The linear classifiers as scikit-learn estimators.
 
-They train exactly as `tg.linear` does, and add what a table of raw measurements needs: any kind
-of label, standardised columns, an intercept and a learning rate that suits them.
+They minimise the losses of `tg.linear`, and add what a table of raw measurements needs: any kind
+of label, standardised columns, an intercept and a solver that needs no tuning.
 """
 
+import warnings
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,26 +17,33 @@ from tinygrad_lc.engine.tensor import value_of
 
 with needs_extra("sklearn", "tg.sklearn"):
     from sklearn.base import BaseEstimator, ClassifierMixin
+    from sklearn.exceptions import ConvergenceWarning
     from sklearn.preprocessing import StandardScaler
     from sklearn.utils import check_random_state
     from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_is_fitted, validate_data
+    from threadpoolctl import threadpool_limits
+
+    from tinygrad_lc.linear import optimum  # it needs SciPy, which comes with scikit-learn
 
 __all__ = ["SVMClassifier", "SoftmaxClassifier"]
 
 FLOATS = [np.float64, np.float32]
-# Each part of a run takes smaller steps than the last, so that the weights settle.
+MAX_SOLVER_STEPS = 20_000
+MINIBATCH_STEPS = 700
+# Each part of a minibatch run takes smaller steps than the last, so that the weights settle.
 RATE_SCHEDULE = (1, 1, 1, 0.3, 0.1, 0.03, 0.01)
 
 
 class _Estimator(ClassifierMixin, BaseEstimator):
     _classifier: ClassVar[type[linear.LinearClassifier]]
+    _optimum: ClassVar[Callable[..., optimum.Optimum]]
 
     def __init__(
         self,
         learning_rate: float | str = "auto",
-        reg: float = 1e-3,
-        num_iters: int = 700,
+        reg: float | str = "auto",
+        num_iters: int | None = None,
         batch_size: int = 200,
         random_state: Any = None,
         verbose: bool = False,
@@ -62,25 +71,52 @@ class _Estimator(ClassifierMixin, BaseEstimator):
         self.classes_, labels = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError(f"y has only one class, {y[0]}. A classifier needs at least two.")
-        scaler = StandardScaler().fit(X)
-        rows = np.ones((len(X), X.shape[1] + 1), X.dtype)
-        rows[:, :-1] = scaler.transform(X)
+        rows = np.ones((len(X), X.shape[1] + 1))
+        rows[:, :-1] = X
+        scaler = StandardScaler(copy=False)
+        rows[:, :-1] = scaler.fit_transform(rows[:, :-1])
 
-        W = self._train(rows, labels).astype(np.float64)
+        reg = self._reg(len(X))
+        if self.learning_rate == "auto":
+            W = self._solve(rows, labels, reg)
+        else:
+            W = self._descend(rows.astype(X.dtype, copy=False), labels, reg).astype(np.float64)
         if len(self.classes_) == 2:  # scikit-learn keeps one score, for the second class
             W = W[:, 1:] - W[:, :1]
         self.coef_ = W[:-1].T / scaler.scale_
         self.intercept_ = W[-1] - self.coef_ @ scaler.mean_
 
-    def _train(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        reg = number("reg", value_of(self.reg))
-        self.n_iter_ = whole("num_iters", self.num_iters, 1, floats=True)
-        # Standardised columns take a rate of 1, unless the penalty would then overshoot.
-        rate = 1 / (1 + 4 * reg) if self.learning_rate == "auto" else self.learning_rate
-        rate = number("learning_rate, unless it is 'auto',", value_of(rate))
+    def _reg(self, rows: int) -> float:
+        if self.reg != "auto":
+            return number("reg, unless it is 'auto',", value_of(self.reg))
+        # scikit-learn's C=1. Two classes share its one vector w as w / 2 and -w / 2, whose squares
+        # add up to half of w's.
+        return 1 / rows if len(self.classes_) == 2 else 1 / (2 * rows)
 
+    def _steps(self, default: int) -> int:
+        steps = default if self.num_iters is None else self.num_iters
+        return whole("num_iters", steps, 1, floats=True)
+
+    def _solve(self, rows: np.ndarray, labels: np.ndarray, reg: float) -> np.ndarray:
+        limit = self._steps(MAX_SOLVER_STEPS)
+        # NumPy and SciPy each bring a BLAS. Used in turns, their waiting threads starve each other.
+        with threadpool_limits(1, "blas"):
+            found = type(self)._optimum(rows, labels, reg, limit, self.verbose)
+        self.loss_curve_, self.n_iter_ = found.history, len(found.history)
+        if not found.reached:
+            warnings.warn(
+                f"{type(self).__name__} stopped short of the optimum after {self.n_iter_} steps, "
+                f"of at most {limit}. Raise num_iters, or raise reg, which is {reg:.3g}.",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+        return found.weights
+
+    def _descend(self, rows: np.ndarray, labels: np.ndarray, reg: float) -> np.ndarray:
+        rate = number("learning_rate, unless it is 'auto',", value_of(self.learning_rate))
+        self.n_iter_ = self._steps(MINIBATCH_STEPS)
         model = self._classifier(seed=check_random_state(self.random_state).randint(2**31 - 1))
-        self.loss_curve_: list[float] = []
+        self.loss_curve_ = []
         parts = np.array_split(range(self.n_iter_), len(RATE_SCHEDULE))
         for share, steps in zip(RATE_SCHEDULE, parts, strict=True):
             self.loss_curve_ += model.train(
@@ -108,12 +144,14 @@ class SVMClassifier(_Estimator):
     """`tg.linear.LinearSVM` as an estimator. docs/sklearn.md describes the parameters."""
 
     _classifier = linear.LinearSVM
+    _optimum = staticmethod(optimum.hinge_optimum)
 
 
 class SoftmaxClassifier(_Estimator):
     """`tg.linear.SoftmaxClassifier` as an estimator. docs/sklearn.md describes the parameters."""
 
     _classifier = linear.SoftmaxClassifier
+    _optimum = staticmethod(optimum.softmax_optimum)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The log-probability of each class, in the order of `classes_`."""
