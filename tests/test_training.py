@@ -187,3 +187,17 @@ def test_a_regression_without_its_loss_is_told_which_to_pass():
 def test_sparse_data_is_told_how_to_become_dense():
     with pytest.raises(TypeError, match="toarray"):
         tg.fit(network(), scipy.sparse.csr_array(X), y)
+
+
+def test_values_under_a_mask_are_never_used():
+    model, masked = network(), np.ma.masked_greater(X, 0.5)
+    for call in (
+        lambda: tg.fit(model, masked, y),
+        lambda: tg.fit(model, X, np.ma.masked_equal(y, 0)),
+        lambda: tg.fit(model, X, y, validation=(list(masked), y)),
+        lambda: tg.predict(model, masked),
+        lambda: nn.Embedding(3, 1)(np.ma.masked_equal(y, 0)),
+    ):
+        with pytest.raises(TypeError, match="filled"):
+            call()
+    assert_equal(tg.predict(model, np.ma.masked_invalid(X)), tg.predict(model, X))

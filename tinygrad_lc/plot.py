@@ -11,7 +11,8 @@ from tinygrad_lc._checks import whole, working_dtype
 from tinygrad_lc._extras import needs_extra
 from tinygrad_lc.engine.tensor import value_of
 from tinygrad_lc.linear import Search, inputs
-from tinygrad_lc.nn.module import Module, in_mode
+from tinygrad_lc.nn.modes import in_mode
+from tinygrad_lc.nn.module import Module
 from tinygrad_lc.scopes import no_grad
 
 with needs_extra("plot", "tg.plot"):

@@ -16,6 +16,7 @@ from urllib.parse import quote
 
 import numpy as np
 
+from tinygrad_lc import randomness
 from tinygrad_lc._checks import check_keys
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.trees import MAX_DEPTH
@@ -213,12 +214,15 @@ def _targets(into: Any, state: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def _restore(targets: list[tuple[Any, Any]]) -> None:
-    # Each object loads all or nothing, so only those before a failure need undoing.
-    before = [(target, target.state_dict()) for target, _ in targets[:-1]]
-    for done, (target, state) in enumerate(targets):
-        try:
+    before = [(target, target.state_dict()) for target, _ in targets] if len(targets) > 1 else []
+    stream, begun = randomness.training.bit_generator.state, 0
+    try:
+        for target, state in targets:
+            begun += 1
             target.load_state_dict(state)
-        except BaseException:
-            for loaded, old in reversed(before[:done]):
-                loaded.load_state_dict(old)
-            raise
+    except BaseException:
+        if before:  # one object alone loads all or nothing by itself
+            for target, old in reversed(before[:begun]):
+                target.load_state_dict(old)
+            randomness.resume_training(stream)
+        raise

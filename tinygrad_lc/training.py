@@ -8,15 +8,19 @@ from tqdm.auto import tqdm
 
 from tinygrad_lc import losses, randomness
 from tinygrad_lc._checks import number, whole
-from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.tensor import Tensor, value_of
-from tinygrad_lc.nn.module import Module, in_mode
+from tinygrad_lc.engine.graph import Array, ancestors, is_recording, next_number
+from tinygrad_lc.engine.tensor import Tensor, node_of, value_of
+from tinygrad_lc.nn.inputs import unmasked
+from tinygrad_lc.nn.modes import in_mode
+from tinygrad_lc.nn.module import Module
 from tinygrad_lc.nn.normalization import BatchNorm
+from tinygrad_lc.nn.parameter import is_differentiated
 from tinygrad_lc.nn.utils import clip_grad_norm_
 from tinygrad_lc.optim import Adam, Optimizer
 from tinygrad_lc.optim.lr_scheduler import LRScheduler
 from tinygrad_lc.safety.labels import check_labels
-from tinygrad_lc.scopes import no_grad
+from tinygrad_lc.scopes import no_grad, recording
+from tinygrad_lc.transforms.run import open_runs
 
 History = dict[str, list[float]]
 Measure = Callable[[Array, Array], Any]  # of the model's output and the targets
@@ -39,12 +43,16 @@ def minibatches(
     return (tuple(array[rows] for array in arrays) for rows in batches)
 
 
-def predict(model: Module, X: Any, batch_size: int = 128) -> np.ndarray:
-    """The model's output for each row, in `eval()` mode, a batch at a time and with no graph."""
-    with in_mode(model, training=False), no_grad():
+def predict(model: Module, X: Any, batch_size: int = 128) -> Any:
+    """The model's output for each row, in `eval()` mode, a batch at a time, as an array.
+
+    Only if `tg.grad` or its kin needs the result's gradient is it a tensor, with its graph.
+    """
+    with in_mode(model, training=False), recording(is_recording.get() and bool(open_runs.get())):
         dtype = _dtype_of(model)
         batches = minibatches(X, batch_size=batch_size, shuffle=False)
-        return np.concatenate([np.asarray(_output(model, _cast(x, dtype))) for x in batches])
+        outputs = (_output(model, _cast(x, dtype)) for x in batches)
+        return np.concatenate([y if is_differentiated(y) else value_of(y) for y in outputs])
 
 
 def fit(
@@ -81,16 +89,18 @@ def fit(
         raise TypeError("metrics must be a dict from names to functions of the output and y.")
     if max_grad_norm not in (None, np.inf):
         number("max_grad_norm", max_grad_norm)
-    optimizer = _checked_optimizer(model, optimizer, scheduler)
     X, y, classifies = _checked_data(model, loss, X, y, "")
     held_out = _checked_data(model, loss, *validation, "_val")[:2] if validation else None
+    optimizer = _checked_optimizer(model, optimizer, scheduler)  # the trial may have built layers
+    _check_rate(optimizer, scheduler, whole("epochs", epochs, 0))
     if metrics is None:
         metrics = {"accuracy": _accuracy} if classifies else {}
     history = {} if history is None else history
     dtype = _dtype_of(model)
+    _check_nothing_is_left_out(model, optimizer, _cast(X[:2], dtype))
     needs_two_rows = any(isinstance(module, BatchNorm) for module in model.modules())
 
-    total = whole("epochs", epochs, 0) * len(_row_batches(len(X), batch_size, shuffle=False))
+    total = epochs * len(_row_batches(len(X), batch_size, shuffle=False))
     with (
         tqdm(total=total, unit="batch", disable=not progress) as bar,
         in_mode(model, training=True),
@@ -173,12 +183,47 @@ def _checked_optimizer(model: Module, optimizer: Any, scheduler: LRScheduler | N
     optimizer = Adam(model.parameters()) if optimizer is None else optimizer
     if not isinstance(optimizer, Optimizer):
         raise TypeError("optimizer must be one such as tg.optim.Adam(model.parameters()).")
+    optimizer._check_up_to_date(optimizer._parameters())
     trainable = {parameter for parameter in model.parameters() if parameter.requires_grad}
     if trainable and trainable.isdisjoint(optimizer._parameters()):
         raise ValueError("The optimiser belongs to another model. Make a new one for this model.")
     if scheduler is not None and scheduler.optimizer is not optimizer:
         raise ValueError("The scheduler belongs to another optimiser. Pass that one as optimizer=.")
     return optimizer
+
+
+def _check_rate(optimizer: Optimizer, scheduler: LRScheduler | None, epochs: int) -> None:
+    """Refuse to run wholly at the rate of 0 that an earlier schedule ended on."""
+    groups = optimizer.param_groups
+    if not epochs or optimizer._warming_up or any(group.get("lr", 1) for group in groups):
+        return
+    if not (starts := [group["initial_lr"] for group in groups if group.get("initial_lr")]):
+        return  # it was asked for
+    if scheduler is not None:
+        coming = range(scheduler.last_epoch + 1, scheduler.last_epoch + 1 + epochs)
+        if any(scheduler.next_lr(epoch, 0.0, start) for epoch in coming for start in starts):
+            return
+    raise ValueError(
+        "A schedule has brought the learning rate to 0, so nothing would be learnt. Pass a new "
+        'scheduler, or set optimizer.param_groups[0]["lr"].'
+    )
+
+
+def _check_nothing_is_left_out(model: Module, optimizer: Optimizer, x: Array) -> None:
+    """Refuse a model that computes with a weight which is neither its own nor the optimiser's."""
+    start = next_number()  # a leaf that the forward itself makes is no weight
+    with in_mode(model, training=False):
+        output = node_of(model(x))
+    known = set(map(node_of, [*dict(model.named_parameters()).values(), *optimizer._parameters()]))
+    for node in ancestors([output]) if output else ():
+        if node.op is None and node.number < start and node not in known:
+            name = f"the weight {node.name!r}" if node.name else "a weight"
+            raise ValueError(
+                f"The model uses {name}, of shape {node.value.shape}, which is not among its "
+                "parameters() and would be neither trained nor saved. Make it, or its layer, an "
+                "attribute of the model, or freeze it. If an attribute is computed from it, "
+                "assign nn.Parameter(that result)."
+            )
 
 
 def _checked_data(
@@ -221,7 +266,7 @@ def _checked_data(
 def _arrays_of_one_length(data: Sequence[Any]) -> Any:
     if any(hasattr(item, "toarray") for item in data):
         raise TypeError("A sparse matrix cannot be used here. Pass .toarray() of it.")
-    arrays = [item if isinstance(item, Tensor) else np.asarray(item) for item in data]
+    arrays = [item if isinstance(item, Tensor) else np.asarray(unmasked(item)) for item in data]
     shapes = [array.shape for array in arrays]
     if len({shape[:1] for shape in shapes}) != 1 or shapes[0][:1] in ((), (0,)):
         raise ValueError(

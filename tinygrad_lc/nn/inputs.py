@@ -22,6 +22,17 @@ def floats(x: Any, dtype: DTypeLike = np.float32) -> Array:
     return (x if isinstance(x, Tensor) else real_array(x)).astype(dtype)
 
 
+def unmasked(data: Any) -> Any:
+    """The data, unless `np.asarray` would lay bare values that a mask hides."""
+    rows = data if isinstance(data, list | tuple) else [data]
+    if any(isinstance(row, np.ma.MaskedArray) and np.ma.is_masked(row) for row in rows):
+        raise TypeError(
+            "This is a masked array, and the values under its mask would be used. Replace them "
+            "with .filled(value), or drop those rows."
+        )
+    return data
+
+
 def shape_error(layer: Module, expected: str, x: Array, hint: str = "") -> ValueError:
     message = f"{layer._title} expects an input of shape {expected}, but got {x.shape}. {hint}"
     return ValueError(message.strip())

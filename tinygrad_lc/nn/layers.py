@@ -10,15 +10,30 @@ from tinygrad_lc import ops, randomness
 from tinygrad_lc._checks import number, whole
 from tinygrad_lc.arrays.operands import operand
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.nn.inputs import floats, shape_error
+from tinygrad_lc.nn.inputs import floats, shape_error, unmasked
 from tinygrad_lc.nn.module import Module
 from tinygrad_lc.nn.parameter import Parameter, float_dtype, uniform
 
 
-class Linear(Module):
+class _Table(Module):
+    """A layer whose weight is one matrix."""
+
+    def _before_replacing(self, name: str, old: Any, value: Any) -> None:
+        shape = getattr(value, "shape", ())
+        if name == "weight" and shape[::-1] == old.shape != shape:
+            raise ValueError(
+                f"The weight of {self._title} has shape {old.shape}, not {shape}: Linear.weight is "
+                "(in, out), the transpose of PyTorch's. Transpose it. To tie a Linear to an "
+                "Embedding, write `x @ embedding.weight.T` in forward, in place of the Linear."
+            )
+        super()._before_replacing(name, old, value)
+
+
+class Linear(_Table):
     """`x @ weight + bias`. The weight is (in, out): the transpose of PyTorch's."""
 
     _shown = ("in_features", "out_features")
+    _transposed = ("weight",)
 
     def __init__(
         self,
@@ -49,7 +64,7 @@ class Linear(Module):
         return out.reshape(*shape[:-1], self.out_features) if len(shape) > 2 else out
 
 
-class Embedding(Module):
+class Embedding(_Table):
     """Row `i` of the weight for each index `i`. The row at `padding_idx` starts at 0 and stays."""
 
     _shown = ("num_embeddings", "embedding_dim")
@@ -74,7 +89,7 @@ class Embedding(Module):
         self.weight = Parameter(rows, dtype=float_dtype(dtype))
 
     def forward(self, indices: Any) -> Array:
-        indices = np.asarray(indices)
+        indices = np.asarray(unmasked(indices))
         if indices.dtype.kind not in "iuf":
             raise TypeError(f"{self._title} takes whole numbers, not {indices.dtype}.")
         valid = (indices >= 0) & (indices < self.num_embeddings)

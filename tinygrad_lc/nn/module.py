@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
@@ -11,13 +12,24 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tinygrad_lc._checks import check_keys, saved_array
-from tinygrad_lc.arrays.conversion import real_array
-from tinygrad_lc.engine.tensor import Tensor, set_gradient
-from tinygrad_lc.nn.parameter import float_dtype, is_parameter, overwrite
+from tinygrad_lc.arrays.conversion import LostGradientError, real_array
+from tinygrad_lc.engine.graph import Node
+from tinygrad_lc.engine.tensor import Tensor, become, set_gradient, value_of
+from tinygrad_lc.nn.contents import Holder, contents, forget, parameters_in, remember, stand_ins
+from tinygrad_lc.nn.modes import Mode
+from tinygrad_lc.nn.parameter import (
+    carry_out,
+    float_dtype,
+    is_differentiated,
+    is_parameter,
+    overwrite,
+)
+from tinygrad_lc.nn.pytorch import in_our_layout
+from tinygrad_lc.nn.rosters import enrol
 from tinygrad_lc.scopes import stage
-from tinygrad_lc.trees import Children, children, dotted, walk
+from tinygrad_lc.trees import dotted
 
-_switching: set[int] = set()  # the modules whose train() is under way
+_switching: set[tuple[int, int]] = set()  # the threads and modules whose train() is under way
 
 
 class IncompatibleKeys(NamedTuple):
@@ -25,12 +37,18 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-class Module:
+class Module(Holder):
     """Subclass it, put layers and parameters in attributes, lists or dicts, write `forward`."""
 
-    training = True
+    training = Mode()
     _buffers: Mapping[str, bool] = MappingProxyType({})  # each name, and whether it is saved
     _shown: tuple[str, ...] = ()  # the settings that the summary prints
+    _transposed: tuple[str, ...] = ()  # the parameters that PyTorch keeps the other way round
+
+    def __init_subclass__(cls, **settings: Any) -> None:
+        super().__init_subclass__(**settings)
+        if isinstance(mode := vars(cls).get("training"), bool):
+            cls.training = Mode(mode)
 
     def __init__(self) -> None:
         """Nothing needs setting up, so a subclass may leave out `super().__init__()`."""
@@ -45,30 +63,54 @@ class Module:
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._buffers and value is not None:
             value = np.array(real_array(value))
-        elif is_parameter(vars(self).get(name)) and not _may_replace_parameter(value):
-            raise TypeError(
-                f"{type(self).__name__}.{name} is a parameter, and this value would not be "
-                f"trained. Assign tg.nn.Parameter(value), or write `layer.{name}[...] = value` "
-                "under `with tg.no_grad():`."
-            )
+        elif isinstance(old := vars(self).get(name), Module | Tensor) and old is not value:
+            self._before_replacing(name, old, value)
         super().__setattr__(name, value)
-        if isinstance(value, Module | Tensor):
-            _name_parameters(name, value)
+        if isinstance(value, Module | Tensor | dict | list | tuple):
+            for path, parameter, is_nested in parameters_in(name, value):
+                # "weight" grows to "hidden.weight" as a layer is put in place, for messages.
+                if parameter.name is None or dotted(path).endswith(f".{parameter.name}"):
+                    parameter.name = dotted(path)
+                if not is_nested:
+                    remember(self, path, parameter)
+
+    def _before_replacing(self, name: str, old: Module | Tensor, value: Any) -> None:
+        if is_parameter(old):
+            # A computed tensor may stand in, as when `tg.grad` differentiates through a module.
+            if not (value is None or is_parameter(value) or getattr(value, "requires_grad", False)):
+                raise TypeError(
+                    f"{type(self).__name__}.{name} is a parameter, and this value would not be "
+                    f"trained. Assign tg.nn.Parameter(value), or write `layer.{name}[...] = value` "
+                    "under `with tg.no_grad():`."
+                )
+            remember(self, (name,), old)
+        if value is None:
+            forget(self, name)
+        if isinstance(old, Module) or (is_parameter(old) and is_parameter(value)):
+            Module.named_parameters(
+                self
+            )  # which enrols them, so an optimiser can tell of the change
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        forget(self, name)
 
     # ---- what a module holds
 
     def named_modules(self) -> Iterator[tuple[str, Module]]:
         """This module, named "", and all those inside it."""
-        return iter([(name, item) for name, item in _contents(self) if isinstance(item, Module)])
+        return iter([(name, item) for name, item in contents(self) if isinstance(item, Module)])
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The modules that this one holds directly."""
-        found = _contents(self, enter_modules=False)
+        found = contents(self, enter_modules=False)
         return iter([(name, x) for name, x in found if isinstance(x, Module) and x is not self])
 
     def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
         """Every parameter once, under the first dotted name that leads to it."""
-        return iter([(name, item) for name, item in _contents(self) if is_parameter(item)])
+        found = [(name, item) for name, item in contents(self) if isinstance(item, Tensor)]
+        enrol(self, [parameter for _, parameter in found])
+        return iter(found)
 
     def named_buffers(self) -> Iterator[tuple[str, np.ndarray]]:
         return ((key, getattr(*place)) for key, place in self._buffer_places().items())
@@ -92,7 +134,7 @@ class Module:
 
     def _buffer_places(self, only_saved: bool = False) -> dict[str, tuple[Module, str]]:
         return {
-            f"{path}.{name}" if path else name: (module, name)
+            _joined(path, name): (module, name)
             for path, module in self.named_modules()
             for name, is_saved in module._buffers.items()
             if getattr(module, name, None) is not None and (is_saved or not only_saved)
@@ -104,14 +146,15 @@ class Module:
         """Switch dropout and batch statistics on, as they are at first."""
         if not isinstance(mode, bool):
             raise TypeError("train() only switches dropout and batch statistics. To learn, tg.fit.")
-        if id(self) not in _switching:  # a child may hold a link back to its owner
-            _switching.add(id(self))
+        visit = threading.get_ident(), id(self)
+        if visit not in _switching:  # a child may hold a link back to its owner
             try:
+                _switching.add(visit)
                 self.training = mode
                 for child in self.children():
                     child.train(mode)  # which a subclass may override, to keep a part frozen
             finally:
-                _switching.discard(id(self))
+                _switching.discard(visit)
         return self
 
     def eval(self) -> Self:
@@ -130,8 +173,17 @@ class Module:
         return self
 
     def apply(self, fn: Callable[[Module], Any]) -> Self:
-        """Call `fn` on every module, inner ones first."""
-        for module in reversed(list(self.modules())):
+        """Call `fn` on every module: in order, and each after those inside it."""
+        seen = {id(self)}
+
+        def inner_first(module: Module) -> Iterator[Module]:
+            for child in module.children():
+                if id(child) not in seen:
+                    seen.add(id(child))
+                    yield from inner_first(child)
+            yield module
+
+        for module in list(inner_first(self)):
             fn(module)
         return self
 
@@ -147,9 +199,27 @@ class Module:
 
     # ---- saving
 
+    def _weights(self) -> dict[str, Any]:
+        """The parameters, and what has taken the place of one, such as a pruned weight."""
+        found: list[tuple[str, Any]] = list(self.named_parameters())
+        kept = {id(parameter) for _, parameter in found}
+        for path, module in self.named_modules():
+            for place, item, parameter in stand_ins(module):
+                base = item.link.base if isinstance(item, Tensor) and item.link else item
+                if kept.isdisjoint((id(parameter), id(base))):  # else it is saved under that name
+                    found.append((_joined(path, dotted(place)), item))
+                    kept.add(id(item))
+        weights = dict(found)
+        if len(weights) < len(found):
+            name = next(name for name, item in found if weights[name] is not item)
+            raise ValueError(f"Two parameters are named {name!r}. Change a key that leads to one.")
+        return weights
+
     def state_dict(self) -> dict[str, np.ndarray]:
         """Copies of the parameters and buffers, by name."""
-        state = {name: parameter.numpy().copy() for name, parameter in self.named_parameters()}
+        state = {
+            name: np.array(value_of(item), order="C") for name, item in self._weights().items()
+        }
         places = self._buffer_places(only_saved=True)
         return state | {key: getattr(*place).copy() for key, place in places.items()}
 
@@ -161,23 +231,32 @@ class Module:
         The model keeps its dtypes, unless `assign` asks for those of the saved floats. Without
         `strict`, names that are on one side only are skipped and returned.
         """
-        parameters, places = dict(self.named_parameters()), self._buffer_places(only_saved=True)
-        current = parameters | {key: getattr(*place) for key, place in places.items()}
+        weights, places = self._weights(), self._buffer_places(only_saved=True)
+        current = weights | {key: getattr(*place) for key, place in places.items()}
         if strict or not isinstance(state_dict, Mapping):
             check_keys(state_dict, current, type(self).__name__)
-        arrays = {}
+        transposed = [
+            _joined(path, name) for path, part in self.named_modules() for name in part._transposed
+        ]
+        state_dict = in_our_layout(
+            state_dict, {key: weights[key].shape for key in transposed if key in weights}
+        )
+        writes: list[Callable[[], None]] = []
         for key, old in current.items():
             if key in state_dict:
+                if is_differentiated(state_dict[key]):
+                    raise LostGradientError(
+                        f"load_state_dict copies values, which would drop the gradient of {key!r}. "
+                        "Inside tg.grad, assign each tensor itself, as in `layer.weight = w`."
+                    )
                 array = saved_array(repr(key), state_dict[key], old.shape, None)
                 if not (assign and array.dtype.kind == "f"):
                     array = saved_array(repr(key), array, old.shape, old.dtype)
-                arrays[key] = array
-
-        for key, array in arrays.items():
-            if key in parameters:
-                overwrite(parameters[key], array)
-            else:
-                setattr(*places[key], array)
+                if key in weights:
+                    writes.append(partial(_load, old, array))
+                else:
+                    writes.append(partial(setattr, *places[key], array))
+        carry_out(lambda: [write() for write in writes])
         return IncompatibleKeys(
             [key for key in current if key not in state_dict],
             [key for key in state_dict if key not in current],
@@ -198,14 +277,14 @@ class Module:
         lines: list[list[Any]] = []
         open_lines: list[tuple[str, list[Any]]] = []  # the modules around the current item
         total = frozen = 0
-        for name, item in _contents(self):
+        for name, item in contents(self):
             while len(open_lines) > 1 and not name.startswith(open_lines[-1][0] + "."):
                 open_lines.pop()
             if isinstance(item, Module):
                 label = f"{name}: " if name else ""
                 lines.append(["  " * len(open_lines) + label + item._title, 0])
                 open_lines.append((name, lines[-1]))
-            elif is_parameter(item):
+            else:
                 open_lines[-1][1][1] += item.size
                 total += item.size
                 frozen += 0 if item.requires_grad else item.size
@@ -218,53 +297,20 @@ class Module:
         return "\n".join([*rows, footer])
 
 
-@contextmanager
-def in_mode(model: Module, training: bool) -> Iterator[None]:
-    """Switch a model for the length of a block. Then each part has its own mode again."""
-    before = [(module, module.training) for module in model.modules()]
-    model.train(training)
-    try:
-        yield
-    finally:
-        for module, was_training in before:
-            module.training = was_training
-
-
 def clear_gradient(parameter: Tensor, set_to_none: bool) -> None:
     keep = not set_to_none and parameter.grad is not None
     set_gradient(parameter, np.zeros(parameter.shape, parameter.dtype) if keep else None)
 
 
-def _contents(root: Any, enter_modules: bool = True) -> Iterator[tuple[str, Module | Tensor]]:
-    """Each module and tensor in `root` once, in the order of assignment, with its dotted name."""
-
-    def inside(item: Any) -> Children:
-        if isinstance(item, Tensor):
-            return ()
-        if isinstance(item, Module) and (enter_modules or item is root):
-            item = vars(item)
-        return [pair for pair in children(item) if isinstance(pair[1], _SEARCHED)]
-
-    for path, item in walk(root, inside):
-        if isinstance(item, _FOUND):
-            yield dotted(path), item
-        elif isinstance(item, set | frozenset) and any(isinstance(x, _FOUND) for x in item):
-            raise TypeError(
-                f"{dotted(path)!r} is a set, whose order changes between runs. Use a list."
-            )
+def _joined(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
 
 
-_FOUND = (Module, Tensor)
-_SEARCHED = (*_FOUND, dict, list, tuple, set, frozenset)
-
-
-def _may_replace_parameter(value: Any) -> bool:
-    """A computed tensor may stand in, as when `tg.grad` differentiates through a module."""
-    return value is None or is_parameter(value) or getattr(value, "requires_grad", False)
-
-
-def _name_parameters(name: str, value: Module | Tensor) -> None:
-    """Lengthen "weight" to "hidden.weight" as a layer is put in place, for messages."""
-    for path, item in _contents({name: value}):
-        if is_parameter(item) and (item.name is None or path.endswith(f".{item.name}")):
-            item.name = path
+def _load(weight: Tensor | np.ndarray, array: np.ndarray) -> None:
+    if isinstance(weight, np.ndarray):
+        weight[...] = array
+    elif not weight.link and (weight.is_leaf or is_parameter(weight)):
+        overwrite(weight, array)
+    else:  # it was computed, and is now a parameter again
+        weight.link = None
+        become(weight, array, Node(array))

@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tinygrad_lc import randomness
-from tinygrad_lc.engine.graph import Array, Node
-from tinygrad_lc.engine.tensor import Tensor, hold, set_gradient, unwrap, wrap
+from tinygrad_lc.arrays.conversion import LostGradientError, is_tracked
+from tinygrad_lc.engine.graph import Array, Node, ancestors
+from tinygrad_lc.engine.tensor import Tensor, hold, node_of, set_gradient, unwrap, wrap
+from tinygrad_lc.transforms.run import open_runs
 from tinygrad_lc.trees import map_leaves
 
 _replaced: set[int] = set()  # the parameters that hold another tensor's value, in `call_with`
@@ -29,6 +31,11 @@ class Parameter(Tensor):
         dtype: DTypeLike | None = None,
         name: str | None = None,
     ) -> None:
+        if is_differentiated(data) and requires_grad:
+            raise LostGradientError(
+                "nn.Parameter(w) copies the values of w, which would drop its gradient. Inside "
+                "tg.grad, assign w itself, as in `layer.weight = w`. For a copy, pass w.detach()."
+            )
         if isinstance(data, Tensor):
             data = data.numpy()
         if dtype is None and getattr(getattr(data, "dtype", None), "kind", None) == "f":
@@ -45,6 +52,14 @@ def is_parameter(item: Any) -> TypeGuard[Tensor]:
         isinstance(item, Tensor)
         and (id(item) in _replaced or (item.requires_grad and item.is_leaf))
     )
+
+
+def is_differentiated(item: Any) -> bool:
+    """Whether this comes from an argument of a transform, such as `tg.grad`, that is under way."""
+    if not (runs := open_runs.get()) or not is_tracked(item):
+        return False
+    inputs = {node for run in runs for node in run.inputs}
+    return not inputs.isdisjoint(ancestors([node_of(item)], runs[0].start))
 
 
 def float_dtype(dtype: DTypeLike | None) -> np.dtype:
@@ -74,6 +89,15 @@ def overwrite(parameter: Tensor, value: np.ndarray) -> None:
         node.value = value
     if old.dtype is not value.dtype and parameter.grad is not None:
         set_gradient(parameter, parameter.grad.astype(value.dtype, copy=False))
+
+
+def carry_out(assignments: Callable[[], object]) -> None:
+    """Make assignments that cannot fail and can be repeated. Ctrl-C takes effect after the last."""
+    try:
+        assignments()
+    except BaseException:
+        assignments()
+        raise
 
 
 def call_with(replacements: Mapping[Tensor, Any], f: Callable[..., Any], *args: Any) -> Any:

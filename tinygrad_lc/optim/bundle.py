@@ -1,6 +1,6 @@
 """Parameters laid end to end, so that an update costs a few NumPy calls however many they are."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,15 @@ from tinygrad_lc.nn.parameter import overwrite
 from tinygrad_lc.transforms.vectors import joined, places
 
 State = dict[str, Any]  # "step", and arrays shaped like the parameter
+Moments = dict[str, np.ndarray]
+
+
+class Outcome(NamedTuple):
+    """Where a step leaves a bundle. The arrays are flat, and new."""
+
+    weights: np.ndarray
+    moments: Moments
+    step: int
 
 
 class Bundle:
@@ -27,7 +36,6 @@ class Bundle:
             for name in states[0]
             if name != "step"
         }
-        self._shared = 0  # how many of the moments the states have views of
 
     def collect_gradients(self) -> np.ndarray:
         return np.concatenate([p.grad for p in self.parameters], axis=None, out=self.grad)
@@ -35,19 +43,18 @@ class Bundle:
     def copy_of_weights(self) -> np.ndarray:
         return joined([unwrap(p)[0] for p in self.parameters], self.grad.dtype)
 
-    def hand_back(self, weights: np.ndarray) -> None:
+    def commit(self, outcome: Outcome) -> None:
         """Give each parameter its part of the new weights, and its state the new moments."""
-        weights = weights.astype(self.dtype, copy=False)
-        moments = self.moments.items() if len(self.moments) != self._shared else ()
-        self._shared = len(self.moments)
+        weights, self.moments, self.step = outcome
+        moments = self.moments.items()
         for parameter, state, part, shape in self._members:
             overwrite(parameter, weights[part].reshape(shape))
             state["step"] = self.step
             for name, moment in moments:
                 state[name] = moment[part].reshape(shape)
 
-    def flush_tiny_moments(self) -> None:
-        """A dead unit's moments decay into subnormal floats, which are very slow."""
-        threshold = np.finfo(self.grad.dtype).tiny * 1e6
-        for moment in self.moments.values():
-            moment *= np.abs(moment) >= threshold
+
+def flush_tiny(moments: Moments) -> None:
+    """A dead unit's moments decay into subnormal floats, which are very slow."""
+    for moment in moments.values():
+        moment *= np.abs(moment) >= np.finfo(working_dtype(moment.dtype)).tiny * 1e6

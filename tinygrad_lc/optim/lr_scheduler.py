@@ -5,13 +5,18 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tinygrad_lc._checks import check_keys, number, whole
+from tinygrad_lc.nn.parameter import carry_out
 from tinygrad_lc.optim.optimizer import Optimizer
 
 
 class LRScheduler:
-    """Subclass it and write `next_lr`. As in PyTorch, several can act on one optimiser."""
+    """Subclass it and write `next_lr`. As in PyTorch, several can act on one optimiser.
+
+    A new schedule starts from the current rate, or from the first if an earlier one has spent it.
+    """
 
     _settings: tuple[str, ...] = ()  # a saved schedule must agree on these
+    _floor = 0.0  # from this rate or below, it could never move
 
     def __init__(self, optimizer: Optimizer) -> None:
         if not isinstance(optimizer, Optimizer):
@@ -20,6 +25,8 @@ class LRScheduler:
         self.last_epoch = 0
         for group in optimizer.param_groups:
             group.setdefault("initial_lr", group["lr"])
+            if group["lr"] <= self._floor and not optimizer._warming_up:
+                group["lr"] = max(group["lr"], group["initial_lr"])
 
     def next_lr(self, epoch: int, lr: float, initial_lr: float) -> float:
         """The rate for `epoch`, given the rate before it and the rate at the start."""
@@ -33,9 +40,15 @@ class LRScheduler:
 
     def _set(self, epoch: int, rates: list[float]) -> None:
         rates = [number("A scheduled learning rate", rate) for rate in rates]
-        self.last_epoch = epoch
-        for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
-            group["lr"] = rate
+        pairs = list(zip(self.optimizer.param_groups, rates, strict=True))
+        warming_up = 0 in rates and (self.optimizer._warming_up or not epoch)
+
+        def assign() -> None:
+            self.last_epoch, self.optimizer._warming_up = epoch, warming_up
+            for group, rate in pairs:
+                group["lr"] = rate
+
+        carry_out(assign)
 
     def get_last_lr(self) -> list[float]:
         return [group["lr"] for group in self.optimizer.param_groups]
@@ -101,6 +114,7 @@ class CosineAnnealingLR(LRScheduler):
 
     def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0) -> None:
         self.T_max, self.eta_min = whole("T_max", T_max), number("eta_min", eta_min)
+        self._floor = self.eta_min
         super().__init__(optimizer)
 
     def next_lr(self, epoch: int, lr: float, initial_lr: float) -> float:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from itertools import zip_longest
@@ -13,14 +14,17 @@ from tinygrad_lc import randomness
 from tinygrad_lc._checks import check_keys, saved_array, whole, working_dtype
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.nn.module import Module, clear_gradient
-from tinygrad_lc.optim.bundle import Bundle, State
+from tinygrad_lc.nn.parameter import carry_out
+from tinygrad_lc.nn.rosters import successors
+from tinygrad_lc.optim.bundle import Bundle, Moments, Outcome, State, flush_tiny
 from tinygrad_lc.scopes import recording
 
 Group = dict[str, Any]
-Moments = dict[str, np.ndarray]
 
 NOT_SETTINGS = ("params", "name", "initial_lr")  # a group may hold these too
 FLUSH_EVERY = 32
+
+_living: weakref.WeakValueDictionary[int, "Optimizer"] = weakref.WeakValueDictionary()
 
 
 class Optimizer:
@@ -28,6 +32,7 @@ class Optimizer:
 
     moment_names: tuple[str, ...] | None = None  # what `update` may keep, if known
     required_moments: tuple[str, ...] = ()  # what it always keeps, so that a saved state must too
+    _warming_up = False  # a schedule has started at a rate of 0, and has yet to leave it
 
     def __init__(self, params: Iterable[Any], defaults: dict[str, Any]) -> None:
         self.defaults = defaults
@@ -36,6 +41,7 @@ class Optimizer:
         self._bundles: list[Bundle] = []
         self._bundled: Any = None  # what the bundles were made for
         self._lent: list[Any] | None = None  # the state as we left it, once a caller can edit it
+        _living[id(self)] = self
         groups = _listed(params)
         if not groups:
             raise ValueError(
@@ -108,9 +114,11 @@ class Optimizer:
     def zero_grad(self, set_to_none: bool = True) -> None:
         for parameter in self._parameters():
             clear_gradient(parameter, set_to_none)
+        if not set_to_none:  # step() will not see which parameters the loss no longer reaches
+            self._check_up_to_date(self._parameters())
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Update every parameter that has a gradient, or raise and update none."""
+        """Update every parameter that has a gradient, or, on an error or Ctrl-C, all or none."""
         loss = None
         if closure is not None:
             with recording(True):
@@ -120,17 +128,39 @@ class Optimizer:
             grad = bundle.collect_gradients()
             if not math.isfinite(np.vdot(grad, grad)):  # quicker than looking at each entry
                 self._inspect_gradients(bundle)
-        for bundle in bundles:
-            weights = bundle.copy_of_weights()  # a graph may still hold the old ones
-            self.update(weights, bundle.grad, bundle.moments, bundle.step + 1, bundle.group)
-            bundle.step += 1
-            # Under a smaller eps, even such tiny moments would count.
-            if not bundle.step % FLUSH_EVERY and bundle.group.get("eps", 1) >= 1e-10:
-                bundle.flush_tiny_moments()
-            bundle.hand_back(weights)
+        outcomes = [(bundle, self._outcome(bundle)) for bundle in bundles]
+        carry_out(lambda: self._commit(outcomes))  # nothing is changed before this point
+        return loss
+
+    def _outcome(self, bundle: Bundle) -> Outcome:
+        weights, step = bundle.copy_of_weights(), bundle.step + 1
+        moments = {name: moment.copy() for name, moment in bundle.moments.items()}
+        self.update(weights, bundle.grad, moments, step, bundle.group)
+        # Under a smaller eps, even such tiny moments would count.
+        if not step % FLUSH_EVERY and bundle.group.get("eps", 1) >= 1e-10:
+            flush_tiny(moments)
+        for name, moment in moments.items():
+            if getattr(moment, "shape", None) != weights.shape:
+                raise ValueError(f"moments[{name!r}] must be an array shaped like the weights.")
+        return Outcome(weights.astype(bundle.dtype, copy=False), moments, step)
+
+    def _commit(self, outcomes: list[tuple[Bundle, Outcome]]) -> None:
+        for bundle, outcome in outcomes:
+            bundle.commit(outcome)
         if self._lent is not None:
             self._lent = self._state_values()
-        return loss
+
+    def _check_up_to_date(self, suspects: Iterable[Tensor]) -> None:
+        """Raise if one of these has been replaced by a parameter that nothing trains."""
+        if newcomers := [pair for pair in successors(suspects) if pair[1].requires_grad]:
+            trained = {id(p) for other in list(_living.values()) for p in other._parameters()}
+            for name, parameter in newcomers:
+                if id(parameter) not in trained:
+                    raise RuntimeError(
+                        f"{name!r} was put into the model after this optimiser was made, in place "
+                        "of a parameter that it holds, and would not be trained. Make the "
+                        "optimiser again, after the last change to the model."
+                    )
 
     def _current_bundles(self) -> list[Bundle]:
         wanted = [
@@ -139,6 +169,8 @@ class Optimizer:
             for parameter in group["params"]
             if (grad := parameter.grad) is not None
         ]
+        if wanted != self._bundled:
+            self._check_up_to_date(p for p in self._parameters() if p.grad is None)
         if not wanted:
             raise RuntimeError(
                 f"{type(self).__name__}.step() found no gradients. Call zero_grad(), then "
@@ -195,14 +227,19 @@ class Optimizer:
         check_keys(saved, [], name, optional=parameters)
         states = {parameters[n]: self._checked_state(n, parameters[n], saved[n]) for n in saved}
 
-        if "random_state" in state_dict:
+        # A state with no step taken is a fresh start, in which tg.seed decides.
+        if "random_state" in state_dict and any(state["step"] for state in states.values()):
             randomness.resume_training(state_dict["random_state"])
-        for group, loaded in zip(self.param_groups, groups, strict=True):
-            group.clear()
-            group.update(loaded)
-        self._state.clear()
-        self._state.update(states)
-        self._bundled = None
+
+        def assign() -> None:
+            for group, loaded in zip(self.param_groups, groups, strict=True):
+                group.clear()
+                group.update(loaded)
+            self._state.clear()
+            self._state.update(states)
+            self._bundled = None
+
+        carry_out(assign)
 
     def _checked_groups(self, saved: Any) -> list[Group]:
         sizes = [len(group["params"]) for group in self.param_groups]
@@ -234,6 +271,10 @@ class Optimizer:
     def __getstate__(self) -> dict[str, Any]:
         """A copy makes its own bundles, since copying parts views from their base."""
         return {**vars(self), "_bundles": [], "_bundled": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        _living[id(self)] = self
 
     def __repr__(self) -> str:
         groups = [
