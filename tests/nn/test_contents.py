@@ -148,6 +148,17 @@ def test_pruned_weights_are_saved_and_load():
     assert_equal(net.state_dict(), Weights().state_dict())
 
 
+def test_frozen_and_pruned_weights_deep_in_namespaces_are_saved():
+    net = nn.Module()
+    net.box = inner = types.SimpleNamespace(**vars(Weights()))
+    for _ in range(4):
+        net.box = types.SimpleNamespace(box=net.box)
+    net.requires_grad_(False)
+    inner.a = inner.a * 0
+    state = {name.removeprefix("box." * 5): value for name, value in net.state_dict().items()}
+    assert_equal(state, {"a": [0, 0], "rest.0": [3, 4], "rest.1": [5, 6]})
+
+
 def test_what_only_passes_through_an_attribute_is_not_saved():
     net = Weights()
     net.state = net.a

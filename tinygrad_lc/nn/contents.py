@@ -5,8 +5,16 @@ import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import is_dataclass
 from functools import lru_cache, partial
-from types import CodeType, FunctionType, MappingProxyType, MemberDescriptorType, MethodType
+from types import (
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import numpy as np
@@ -16,7 +24,7 @@ from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.nn.parameter import Parameter, is_parameter
 from tinygrad_lc.trees import Children, Path, children, dotted, walk
 
-MAX_HOPS = 3  # functions and other objects in a row. Further on lies the rest of the program
+MAX_HOPS = 3  # objects in a row, other than records. Further on lies the rest of the program
 MAX_ITEMS = 1000  # a longer list or dict holds data, unless it holds layers or tensors itself
 _OPENED = ("function", "method", "partial", "SimpleNamespace", "Namespace", "deque", "UserDict",
            "UserList", "mappingproxy")  # of the standard library's classes  # fmt: skip
@@ -39,9 +47,10 @@ def contents(root: Any, enter_modules: bool = True) -> Iterator[tuple[str, Any]]
     Those that only a function or another object leads to come last, so they rename no others.
     """
     seen: dict[int, Any] = {}
-    pending: deque[tuple[Path, Any, tuple[Any, ...]]] = deque([((), root, ())])
+    pending: deque[tuple[Path, Path, Any, tuple[Any, ...]]] = deque([((), (), root, ())])
     while pending:
-        above, start, trail = pending.popleft()
+        # The trail is the nearest module, then the objects since. `within` is the path from it.
+        above, within, start, trail = pending.popleft()
         if trail and _leads_back(start, trail):
             continue
         for path, item, holder, place in _reach(
@@ -49,7 +58,9 @@ def contents(root: Any, enter_modules: bool = True) -> Iterator[tuple[str, Any]]
         ):
             if id(item) in seen:
                 continue
-            if isinstance(item, Holder) or _stands_as_parameter(item, holder, place):
+            way = (*trail, item) if holder is None else (holder, item)
+            place = within + path if holder is None else place
+            if isinstance(item, Holder) or _stands_as_parameter(item, way[0], place):
                 seen[id(item)] = item
                 yield dotted(above + path), item
             elif isinstance(item, set | frozenset):
@@ -59,10 +70,11 @@ def contents(root: Any, enter_modules: bool = True) -> Iterator[tuple[str, Any]]
                         f"{where!r} is a set, whose order changes between runs. Use a list."
                     )
             elif _may_hide(type(item)):
-                way = (*trail, item) if holder is None else (holder, item)
-                if len(way) <= 1 + MAX_HOPS and not (path and _leads_back(item, way[:1])):
+                hops = sum(not _is_record(link) for link in way[1:])
+                if hops <= MAX_HOPS and not (path and _leads_back(item, way[:1])):
                     seen[id(item)] = item
-                    pending.extend(((*above, *path, k), x, way) for k, x in _hidden_in(item))
+                    for key, part in _hidden_in(item):
+                        pending.append(((*above, *path, key), (*place, key), part, way))
 
 
 def _reach(
@@ -101,11 +113,11 @@ def _leads_back(start: Any, trail: tuple[Any, ...]) -> bool:
     return any(id(item) in links for _, item, _, _ in _reach(start, True))
 
 
-def _stands_as_parameter(item: Any, holder: Holder | None, place: Path) -> bool:
+def _stands_as_parameter(item: Any, holder: Holder, place: Path) -> bool:
     if not isinstance(item, Tensor):
         return False
-    if holder is None or (len(place) == 1 and isinstance(item, Parameter)):
-        return is_parameter(item)
+    if len(place) == 1 and isinstance(item, Parameter):
+        return True
     if holder._stood.get(place) is item:
         return item.is_leaf or is_parameter(item)
     if found := is_parameter(item):
@@ -135,6 +147,7 @@ def stand_ins(holder: Holder) -> Iterator[tuple[Path, Any, Tensor]]:
         item: Any = vars(holder)
         try:
             for key in place:
+                item = dict(_hidden_in(item)) if _is_record(item) else item
                 item = item[key] if isinstance(item, list | tuple) else dict.get(item, key)
         except (LookupError, TypeError):  # the place is gone
             continue
@@ -162,6 +175,10 @@ def _may_hide(kind: type) -> bool:
         return False
     is_foreign = str(kind.__module__).partition(".")[0] not in _CLOSED
     return is_foreign or kind.__name__ in _OPENED or hasattr(kind, "__dataclass_fields__")
+
+
+def _is_record(item: Any) -> bool:
+    return isinstance(item, SimpleNamespace) or is_dataclass(item)
 
 
 def _hidden_in(item: Any) -> list[tuple[Any, Any]]:

@@ -36,6 +36,7 @@ class Bundle:
             for name in states[0]
             if name != "step"
         }
+        self._states_are_behind = False
 
     def collect_gradients(self) -> np.ndarray:
         return np.concatenate([p.grad for p in self.parameters], axis=None, out=self.grad)
@@ -44,14 +45,20 @@ class Bundle:
         return joined([unwrap(p)[0] for p in self.parameters], self.grad.dtype)
 
     def commit(self, outcome: Outcome) -> None:
-        """Give each parameter its part of the new weights, and its state the new moments."""
+        """Give each parameter its part of the new weights."""
         weights, self.moments, self.step = outcome
-        moments = self.moments.items()
-        for parameter, state, part, shape in self._members:
+        self._states_are_behind = True
+        for parameter, _, part, shape in self._members:
             overwrite(parameter, weights[part].reshape(shape))
-            state["step"] = self.step
-            for name, moment in moments:
-                state[name] = moment[part].reshape(shape)
+
+    def update_states(self) -> None:
+        """Give each parameter's state its part of the moments. This waits until someone looks."""
+        if self._states_are_behind:
+            for _, state, part, shape in self._members:
+                state["step"] = self.step
+                for name, moment in self.moments.items():
+                    state[name] = moment[part].reshape(shape)
+            self._states_are_behind = False
 
 
 def flush_tiny(moments: Moments) -> None:

@@ -98,8 +98,13 @@ class Optimizer:
     def state(self) -> defaultdict[Tensor, State]:
         """For each parameter, its count of steps and its moments."""
         if self._lent is None:
+            self._update_states()
             self._lent = self._state_values()
         return self._state
+
+    def _update_states(self) -> None:
+        for bundle in self._bundles:
+            bundle.update_states()
 
     def _state_values(self) -> list[Any]:
         return [value for state in self._state.values() for value in state.values()]
@@ -139,15 +144,17 @@ class Optimizer:
         # Under a smaller eps, even such tiny moments would count.
         if not step % FLUSH_EVERY and bundle.group.get("eps", 1) >= 1e-10:
             flush_tiny(moments)
-        for name, moment in moments.items():
-            if getattr(moment, "shape", None) != weights.shape:
-                raise ValueError(f"moments[{name!r}] must be an array shaped like the weights.")
+        if len(moments) != len(bundle.moments):
+            for name, moment in moments.items():
+                if getattr(moment, "shape", None) != weights.shape:
+                    raise ValueError(f"moments[{name!r}] must be an array shaped like the weights.")
         return Outcome(weights.astype(bundle.dtype, copy=False), moments, step)
 
     def _commit(self, outcomes: list[tuple[Bundle, Outcome]]) -> None:
         for bundle, outcome in outcomes:
             bundle.commit(outcome)
         if self._lent is not None:
+            self._update_states()
             self._lent = self._state_values()
 
     def _check_up_to_date(self, suspects: Iterable[Tensor]) -> None:
@@ -169,17 +176,19 @@ class Optimizer:
             for parameter in group["params"]
             if (grad := parameter.grad) is not None
         ]
-        if wanted != self._bundled:
-            self._check_up_to_date(p for p in self._parameters() if p.grad is None)
+        if wanted == self._bundled and not self._state_was_edited():
+            return self._bundles
+        self._check_up_to_date(p for p in self._parameters() if p.grad is None)
         if not wanted:
             raise RuntimeError(
                 f"{type(self).__name__}.step() found no gradients. Call zero_grad(), then "
                 "loss.backward(), then step(), and check that this optimiser was given the "
                 "parameters of the model that made the loss."
             )
-        if wanted != self._bundled or self._state_was_edited():
-            self._bundles = [bundle for group in self.param_groups for bundle in self._sort(group)]
-            self._bundled = wanted
+        self._update_states()
+        self._bundled = None  # in case of an interrupt between the next two lines
+        self._bundles = [bundle for group in self.param_groups for bundle in self._sort(group)]
+        self._bundled = wanted
         return self._bundles
 
     def _sort(self, group: Group) -> list[Bundle]:
@@ -209,6 +218,7 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of all that training needs to go on: also where dropout and shuffling stand."""
+        self._update_states()
         numbers = {parameter: number for number, parameter in enumerate(self._parameters())}
         groups = [{**g, "params": [numbers[p] for p in g["params"]]} for g in self.param_groups]
         states = {number: self._state[p] for p, number in numbers.items() if self._state.get(p)}
@@ -237,7 +247,7 @@ class Optimizer:
                 group.update(loaded)
             self._state.clear()
             self._state.update(states)
-            self._bundled = None
+            self._bundles, self._bundled = [], None
 
         carry_out(assign)
 
@@ -270,6 +280,7 @@ class Optimizer:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy makes its own bundles, since copying parts views from their base."""
+        self._update_states()
         return {**vars(self), "_bundles": [], "_bundled": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
