@@ -13,6 +13,7 @@ hooks.finish = results.finish
 hooks.guard = guard.guard
 hooks.supervise = careful.supervise
 hooks.split_rules = gradients.split_rules
+hooks.add = sparse.add
 hooks.checked_data = conversion.checked_data
 hooks.checked_labels = labels.checked_labels
 hooks.checked_upstream = gradients.checked_upstream

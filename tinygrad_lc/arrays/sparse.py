@@ -1,4 +1,4 @@
-"""Gradients that are mostly zeros."""
+"""Gradients that are not written out yet: mostly zeros, or a sum kept in a wider dtype."""
 
 from typing import Any
 
@@ -6,6 +6,8 @@ import numpy as np
 
 from tinygrad_lc.arrays.dispatch import IMPLEMENTATIONS
 from tinygrad_lc.engine.graph import Array
+
+EVERYWHERE = (...,)  # the index of a whole total, which is float64 until it is written out
 
 
 class Sparse:
@@ -15,6 +17,7 @@ class Sparse:
     """
 
     __slots__ = ("earlier", "index", "values")
+    itemsize = 0  # so the walk leaves it to `add`
 
     def __init__(self, index: Any, values: Array, earlier: Array = None) -> None:
         self.index = index
@@ -27,6 +30,8 @@ class Sparse:
         return self.written_out(other) + other
 
     def written_out(self, like: Array) -> Array:
+        if self.index is EVERYWHERE:
+            return self.values.astype(like.dtype)
         parts, earlier = [], self
         while type(earlier) is Sparse:
             parts.append(earlier)
@@ -44,6 +49,16 @@ class Sparse:
             dtype=like.dtype,
         )
         return scattered if earlier is None else earlier + scattered
+
+
+def add(total: Array, gradient: Array) -> Array:
+    """The sum of two gradients, in a form that many more can join without a loss of digits."""
+    if type(gradient) is Sparse:
+        return gradient + total
+    if type(total) is Sparse and total.index is EVERYWHERE:
+        return Sparse(EVERYWHERE, total.values + gradient)
+    wide = gradient.astype(np.float64)
+    return Sparse(EVERYWHERE, dense(total, wide) + wide)
 
 
 def dense(gradient: Array, like: Array) -> Array:

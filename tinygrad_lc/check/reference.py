@@ -157,7 +157,7 @@ def _blocked(node: Node) -> Op | None:
 
 
 def _skipped(node: Node) -> Op | None:
-    if node.op is ops.mean:  # a mean that does not divide is a sum
+    if node.op.rules is ops.mean.rules:  # a mean that does not divide is a sum
         return ops.sum
     return _with_rule(node, lambda g, _: g) if node.op and node.op.elementwise else node.op
 

@@ -24,6 +24,8 @@ guard: Hook = lambda function: function
 supervise: Hook = lambda walk, order, seeds, keep: walk(order, seeds, keep)
 # One rule for each argument, where an op has one rule for several.
 split_rules: Hook = lambda node: node.op.rules
+# Adds a gradient that is sparse, or whose dtype is too narrow for a long sum.
+add: Hook = lambda total, gradient: total + gradient
 
 # Each of these returns what it was given, or raises an error that names the fix.
 checked_data: Hook = lambda data, dtype: np.array(data, dtype)

@@ -9,6 +9,7 @@ from tinygrad_lc.engine import hooks
 from tinygrad_lc.engine.graph import Array, Node
 
 SCALARS = {np.float32, np.float64}
+MANY_NODES = 4096  # in a larger graph, float32 is too narrow to add up gradients
 
 
 def call_rule(node: Node, position: int, rule: Callable[..., Array], g: Array) -> Array:
@@ -25,7 +26,7 @@ def walk(
     """Send the `seeds` back through `order`, and return the gradients of the nodes in `keep`."""
     totals: dict[Node, Array] = dict.fromkeys(order)
     totals.update(seeds)
-    gradients = {}
+    gradients, wide_enough = {}, 8 if len(order) > MANY_NODES else 4
     for node in order:
         g = totals.pop(node)  # complete, since every node that used this one is newer
         if type(g) is hooks.Sparse:
@@ -43,8 +44,13 @@ def walk(
                     hooks.blame(error, node, position)
                     raise
                 fitted = fit(returned, node, position)
-                total = totals[parent]
-                total = totals[parent] = fitted if total is None else add(total, fitted)
+                if (total := totals[parent]) is None:
+                    total = fitted
+                elif fitted.itemsize >= wide_enough:
+                    total = total + fitted  # an array that was used twice gets both gradients
+                else:
+                    total = hooks.add(total, fitted)
+                totals[parent] = total
                 if observer:
                     observer(node, position, g, returned, fitted, total)
     return gradients
@@ -65,8 +71,3 @@ def fit(gradient: Array, node: Node, position: int) -> Array:
         stretched = [axis for axis, size in enumerate(gradient.shape) if size != padded[axis]]
         gradient = gradient.sum(axis=tuple(stretched)).reshape(x.shape)
     return gradient if gradient.dtype == x.dtype else gradient.astype(x.dtype)
-
-
-def add(total: Array, gradient: Array) -> Array:
-    """An array that was used twice gets the sum of both gradients."""
-    return gradient + total if type(gradient) is hooks.Sparse else total + gradient

@@ -14,6 +14,7 @@ from tinygrad_lc.ops.contractions import contract, relabel
 from tinygrad_lc.ops.convolution import conv2d, conv2d_filters, conv2d_transpose
 from tinygrad_lc.ops.cumulative import cumprod, cumsum
 from tinygrad_lc.ops.decompositions import cholesky, eigh, eigvalsh, qr, svd, svdvals
+from tinygrad_lc.ops.determinants import cofactors, det, slogdet
 from tinygrad_lc.ops.diagonals import diagonal
 from tinygrad_lc.ops.differences import unwrap
 from tinygrad_lc.ops.exponentials import (
@@ -22,7 +23,7 @@ from tinygrad_lc.ops.exponentials import (
 )
 from tinygrad_lc.ops.images import fold, unfold, window_max
 from tinygrad_lc.ops.indexing import getitem, scatter, setitem
-from tinygrad_lc.ops.inverses import cofactors, det, inv, least_squares, pinv, slogdet, solve
+from tinygrad_lc.ops.inverses import inv, least_squares, pinv, solve
 from tinygrad_lc.ops.joining import concatenate, stack
 from tinygrad_lc.ops.labels import gather, negative_log_likelihood
 from tinygrad_lc.ops.normalization import standardize

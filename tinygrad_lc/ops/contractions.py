@@ -1,5 +1,6 @@
 """einsum. Any expression is run as steps on one array or two, each with a short rule."""
 
+import math
 import string
 from collections import Counter
 from functools import lru_cache
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.arrays.dispatch import implements, op
+from tinygrad_lc.arrays.sums import accumulator
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.dtypes import as_array
 
@@ -15,10 +17,20 @@ LETTERS = string.ascii_uppercase + string.ascii_lowercase  # NumPy's order for n
 Shape = tuple[int, ...]
 
 
+def _summed(terms: list[str], result: str, *arrays: Array) -> Array:
+    """einsum by its own loops, which keep a running total."""
+    subscripts, dtype = f"{','.join(terms)}->{result}", np.result_type(*arrays)
+    sizes = dict(zip("".join(terms), [n for x in arrays for n in x.shape], strict=True))
+    wide = accumulator(dtype, math.prod(n for label, n in sizes.items() if label not in result))
+    if wide == dtype:
+        return np.einsum(subscripts, *arrays)
+    return np.einsum(subscripts, *arrays, dtype=wide).astype(dtype)
+
+
 @op
 def relabel(x: Array, *, labels: str, result: str) -> Array:
     """einsum of one array: it takes diagonals, sums over axes and reorders the rest."""
-    return np.einsum(f"{labels}->{result}", x)
+    return _summed([labels], result, x)
 
 
 @relabel.backward("x")
@@ -36,9 +48,9 @@ def _(g: Array, out: Array, x: Array, *, labels: str, result: str) -> Array:
 @op
 def contract(a: Array, b: Array, *, left: str, right: str, result: str) -> Array:
     """einsum of two arrays. Each label is in at least two of the three terms, and once in each."""
-    is_matrix_product = bool(set(left) - set(right) and set(right) - set(left) and
-                             set(left) - set(result))  # fmt: skip
-    return np.einsum(f"{left},{right}->{result}", a, b, optimize=is_matrix_product)  # uses BLAS
+    if set(left) - set(right) and set(right) - set(left) and set(left) - set(result):
+        return np.einsum(f"{left},{right}->{result}", a, b, optimize=True)  # a job for BLAS
+    return _summed([left, right], result, a, b)
 
 
 @contract.backward("a")

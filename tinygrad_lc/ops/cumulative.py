@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.arrays.dispatch import implements, op
+from tinygrad_lc.arrays.sums import accumulator
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import Op
 from tinygrad_lc.ops.dtypes import as_array
@@ -14,12 +15,16 @@ from tinygrad_lc.ops.reductions import products_before
 
 @op
 def cumsum(x: Array, *, axis: int | None = None) -> Array:
-    return np.cumsum(x, axis=axis)
+    x = as_array(x)
+    dtype = accumulator(x.dtype, x.size if axis is None or not x.ndim else np.size(x, axis))
+    if dtype == x.dtype:
+        return np.cumsum(x, axis=axis)
+    return np.cumsum(x, axis=axis, dtype=dtype).astype(x.dtype)
 
 
 @cumsum.backward("x")
 def _(g: Array, out: Array, x: Array, *, axis: int | None = None) -> Array:
-    return np.flip(np.cumsum(np.flip(g, axis), axis=axis), axis).reshape(x.shape)
+    return np.flip(cumsum(np.flip(g, axis), axis=axis), axis).reshape(x.shape)
 
 
 @op

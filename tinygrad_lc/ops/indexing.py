@@ -1,5 +1,6 @@
 """Reading and assigning by index. Each part of an index is one positional argument."""
 
+import math
 import operator
 import sys
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.arrays.operands import IMMUTABLE, operand
 from tinygrad_lc.arrays.sparse import Sparse
 from tinygrad_lc.arrays.standins import StandIn, as_array
+from tinygrad_lc.arrays.sums import accumulator, summed_to
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor, node_of, value_of
 from tinygrad_lc.ops.queries import values_of
@@ -31,13 +33,13 @@ def _(g: Array, out: Array, x: Array, *index: Any) -> Sparse:
 @op(implements=Sparse)
 def scatter(*values: Array, indices: list[Any], shape: tuple[int, ...], dtype: Any) -> Array:
     """Zeros, with each of the values added at its index. The walk sums sparse gradients so."""
-    total = np.zeros(shape, dtype, like=as_array(values[0]))
+    total = np.zeros(shape, accumulator(dtype, _most_repeats(indices)), like=as_array(values[0]))
     for index, value in zip(indices, values, strict=True):
         if _may_repeat(index):
             add_at(total, index, value)
         else:
             total[index] += value
-    return total
+    return total if total.dtype == dtype else total.astype(dtype)
 
 
 @scatter.backward("values")
@@ -66,9 +68,7 @@ def _(g: Array, out: Array, x: Array, value: Array, *index: Any) -> Array:
         last_write = setitem(np.zeros(x.shape, np.intp), writes, *index)
         picked = np.where(last_write[index] == writes, picked, 0)
     # Only the index knows how far the value was broadcast, so this rule sums for itself.
-    shape = (1,) * (picked.ndim - value.ndim) + value.shape
-    stretched = tuple(axis for axis in range(-picked.ndim, 0) if shape[axis] != picked.shape[axis])
-    return (picked.sum(axis=stretched) if stretched else picked).reshape(value.shape)
+    return summed_to(value.shape, picked)
 
 
 def _may_repeat(index: Any) -> bool:
@@ -76,6 +76,16 @@ def _may_repeat(index: Any) -> bool:
         if isinstance(part, list | tuple) or (getattr(part, "shape", None) and part.dtype != bool):
             return True
     return False
+
+
+def _most_repeats(indices: list[Any]) -> int:
+    """A bound on how often these indices name any one entry."""
+    return sum(
+        math.prod(np.size(part) for part in (index if type(index) is tuple else (index,)))
+        if _may_repeat(index)
+        else 1
+        for index in indices
+    )
 
 
 def _in_row_order(index: tuple[Any, ...]) -> tuple[Any, ...]:

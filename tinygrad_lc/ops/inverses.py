@@ -1,4 +1,4 @@
-"""Inverses, linear systems and determinants, of one matrix or a stack."""
+"""Inverses and linear systems, of one matrix or a stack."""
 
 import math
 import operator
@@ -51,55 +51,6 @@ def identity_where(condition: Array, a: Array) -> Array:
     return np.where(condition[..., None, None], np.eye(a.shape[-1], dtype=a.dtype), a)
 
 
-@op(implements="numpy.linalg.slogdet")
-def slogdet(a: Array) -> Results:
-    return np.linalg.slogdet(a)
-
-
-@slogdet.backward("a")
-def _(g: Results, out: Results, a: Array) -> Array:
-    is_singular = out[0] == 0  # log 0 has no gradient: NaN lets the engine say so
-    g_log = np.where(is_singular, np.nan, g[1])
-    return g_log[..., None, None] * np.linalg.inv(identity_where(is_singular, a)).mT
-
-
-@op(implements="numpy.linalg.det")
-def det(a: Array) -> Array:
-    return np.linalg.det(a)
-
-
-@det.backward("a")
-def _(g: Array, out: Array, a: Array) -> Array:
-    return g[..., None, None] * cofactors(a)
-
-
-@op(needs_values=True)
-def cofactors(a: Array) -> Array:
-    """`det(a) * inv(a).T`, which exists for a singular matrix too."""
-    wide = a.astype(np.float64)
-    with np.errstate(all="ignore"):
-        determinant = np.linalg.det(wide)
-        inverse = np.linalg.inv(identity_where(determinant == 0, wide)).mT
-        found = determinant[..., None, None] * inverse
-        sensitivity = np.sum(np.abs(wide * inverse), axis=(-2, -1))  # of det, to rounding in a
-    is_sound = (sensitivity < 1e6) & (determinant != 0) & np.isfinite(determinant)
-    redo = ~is_sound & np.isfinite(wide).all(axis=(-2, -1))
-    if redo.any():
-        u, s, vh = np.linalg.svd(wide[redo])
-        of_the_others = np.prod(np.where(np.eye(s.shape[-1]), 1, s[:, None, :]), axis=-1)
-        sign = np.sign(np.linalg.det(u) * np.linalg.det(vh))
-        found[redo] = (u * (sign[:, None] * of_the_others)[:, None, :]) @ vh
-    return found.astype(np.result_type(a, 1.0))
-
-
-@cofactors.backward("a")
-def _(g: Array, out: Array, a: Array) -> Array:
-    # A cofactor is linear in each row but its own, so put each row of g into a in turn.
-    is_replaced = np.eye(a.shape[-1], dtype=bool)[:, :, None]
-    variants = np.where(is_replaced, g[..., None, :, :], a[..., None, :, :])
-    return np.sum(np.where(is_replaced, 0, cofactors(variants)), axis=-3)
-
-
 @op
 def pinv(a: Array, rcond: Array = 1e-15) -> Array:
     return np.linalg.pinv(a, rcond)
@@ -108,10 +59,11 @@ def pinv(a: Array, rcond: Array = 1e-15) -> Array:
 @pinv.backward("a")
 def _(g: Array, out: Array, a: Array, rcond: Array = 1e-15) -> Array:
     s = np.linalg.svdvals(a)
-    a = _at_fixed_rank(a, s, s > as_array(rcond)[..., None] * s[..., :1], rcond)
+    is_kept = s > as_array(rcond)[..., None] * s[..., :1]
+    a, rank = _at_fixed_rank(a, s, is_kept, rcond), is_kept.sum(axis=-1)[..., None, None]
     p = out.mT
-    outside_columns = g.mT - a @ (out @ g.mT)  # these two are 0 for an invertible matrix
-    outside_rows = g.mT - (g.mT @ out) @ a
+    outside_columns = _unless_spanned(g.mT - a @ (out @ g.mT), rank, a.shape[-2])
+    outside_rows = _unless_spanned(g.mT - (g.mT @ out) @ a, rank, a.shape[-1])
     if a.shape[-2] < a.shape[-1]:  # the same sum, without a square of the longer side
         return -(p @ g) @ p + (outside_columns @ out) @ p + (p @ out) @ outside_rows
     return -p @ (g @ p) + outside_columns @ (out @ p) + p @ (out @ outside_rows)
@@ -120,6 +72,11 @@ def _(g: Array, out: Array, a: Array, rcond: Array = 1e-15) -> Array:
 @pinv.backward("rcond")
 def _(g: Array, out: Array, a: Array, rcond: Array = 1e-15) -> Array:
     return np.zeros(rcond.shape, rcond.dtype)
+
+
+def _unless_spanned(outside: Array, rank: Array, dimensions: int) -> Array:
+    """Nothing lies outside a span of full rank. The rules would magnify rounding errors there."""
+    return np.where(rank == dimensions, 0, outside)
 
 
 def _at_fixed_rank(a: Array, s: Array, is_kept: Array, rcond: Array) -> Array:
@@ -164,7 +121,8 @@ def _(g: Results, out: Results, a: Array, b: Array, *, rcond: float | None = Non
     a = _at_fixed_rank(a, s, np.arange(len(s)) < rank, rcond or 0)
     inverse = _inverse_of_rank(a, rank)
     g_b = inverse.mT @ g_x
-    residual, unreachable = b - a @ x, g_x - a.mT @ g_b
+    residual = _unless_spanned(b - a @ x, rank, a.shape[0])
+    unreachable = _unless_spanned(g_x - a.mT @ g_b, rank, a.shape[1])
     return residual @ (inverse @ g_b).mT - g_b @ x.mT + (inverse.mT @ x) @ unreachable.mT
 
 

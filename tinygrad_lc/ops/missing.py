@@ -11,7 +11,7 @@ from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.reductions import Axis, count, maximum_of, mean_of, minimum_of, prod_of, sum_of
-from tinygrad_lc.ops.statistics import root, var
+from tinygrad_lc.ops.statistics import std, var
 
 
 def _filled(a: Any, value: float) -> Array:
@@ -69,19 +69,19 @@ def _nanmean(
     return mean_of(a, axis, dtype, keepdims=keepdims, where=_present(a, where))
 
 
-@implements("numpy.nanvar")
-@wraps(var, assigned=())
-def _nanvar(
-    a: Any, axis: Axis = None, dtype: Any = None, *, where: Any = True, **rest: Any
-) -> Array:
-    a = as_array(a)
-    where = _present(a, where)
-    variance = var(a, axis, dtype, where=where, **rest)
-    ddof = rest.get("correction") or rest.get("ddof", 0)
-    return np.where(count(a, axis, rest.get("keepdims", False), where) > ddof, variance, np.nan)
+def _spread_skipping_nan(spread: Callable[..., Array]) -> Callable[..., Array]:
+    @wraps(spread, assigned=())
+    def call(
+        a: Any, axis: Axis = None, dtype: Any = None, *, where: Any = True, **rest: Any
+    ) -> Array:
+        a = as_array(a)
+        where = _present(a, where)
+        found = spread(a, axis, dtype, where=where, **rest)
+        ddof = rest.get("correction") or rest.get("ddof", 0)
+        return np.where(count(a, axis, rest.get("keepdims", False), where) > ddof, found, np.nan)
+
+    return call
 
 
-@implements("numpy.nanstd")
-@wraps(var, assigned=())
-def _nanstd(*args: Any, **kwargs: Any) -> Array:
-    return root(_nanvar(*args, **kwargs))
+implements("numpy.nanvar")(_spread_skipping_nan(var))
+implements("numpy.nanstd")(_spread_skipping_nan(std))

@@ -7,20 +7,40 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.arrays.standins import holds
+from tinygrad_lc.arrays.sums import total
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.arithmetic import stop_gradient
-from tinygrad_lc.ops.dtypes import floating
+from tinygrad_lc.ops.dtypes import floating, without_float16
 from tinygrad_lc.ops.inverses import identity_where
 from tinygrad_lc.ops.reductions import Axis, with_kept_axes
 from tinygrad_lc.ops.repeated import rounding_error
 
 
+@without_float16
 @op
 def norm(x: Array, *, ord: float = 2, axis: Axis = None, keepdims: bool = False) -> Array:
     """`sum(abs(x) ** ord) ** (1 / ord)` over the axes, for a finite `ord` other than 0."""
-    if holds(ord == 2) and not isinstance(axis, tuple):
-        return np.linalg.norm(x, axis=axis, keepdims=keepdims)
-    return np.sum(np.abs(floating(x)) ** ord, axis=axis, keepdims=keepdims) ** (1 / ord)
+    x = floating(x)
+    if type(x) is np.ndarray and holds(ord == 2):
+        with np.errstate(over="ignore", under="ignore"):
+            squares = total(x * x, axis, keepdims)
+        if is_in_range(squares):
+            return np.sqrt(squares)
+    # In units of the entry that counts most, no power overflows, and only trifles underflow.
+    sizes = np.abs(x)
+    if holds(ord > 0):
+        unit = np.max(sizes, axis=axis, keepdims=True, initial=0)
+    else:
+        unit = np.min(sizes, axis=axis, keepdims=True, initial=np.inf)
+    unit = np.where((unit > 0) & (unit < np.inf), unit, 1)
+    powers = total((sizes / unit) ** ord, axis, keepdims)
+    return powers ** (1 / ord) * unit.reshape(powers.shape)
+
+
+def is_in_range(squares: Array) -> Array:
+    """Whether no sum of squares has overflowed, or may have lost a term to underflow."""
+    limits = np.finfo(squares.dtype)
+    return ((squares > limits.tiny / limits.eps**2) & (squares < np.inf)).all()
 
 
 @norm.backward("x")
@@ -30,7 +50,7 @@ def _(
     g, out = with_kept_axes(g, x, axis), with_kept_axes(out, x, axis)
     g, length = np.where(out == 0, 0, g), np.where(out == 0, 1, out)
     if holds(ord == 2):
-        return g / length * x
+        return g * (x / length)
     return g * np.sign(x) * np.where(x == 0, 1, np.abs(x) / length) ** (ord - 1)
 
 

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tinygrad_lc.arrays.dispatch import implements, op
-from tinygrad_lc.arrays.operands import operand
+from tinygrad_lc.arrays.dispatch import Implementation, implements, op
+from tinygrad_lc.arrays.sums import SHORT
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import Op
 from tinygrad_lc.engine.ops import matmul
-from tinygrad_lc.ops.dtypes import as_array
+from tinygrad_lc.ops.dtypes import as_array, widened
 from tinygrad_lc.ops.reductions import as_rows
+
+LONG = 16 * SHORT  # entries along one axis, from which BLAS's own sums lose digits in float32
 
 
 @op
@@ -50,16 +52,52 @@ def _(g: Array, out: Array, a: Array, b: Array) -> Array:
     return a.mT @ g
 
 
-def _unless_two_matrices(a: Any, b: Any) -> Op | None:
-    """The engine's matmul takes two matrices that fit. All else comes here."""
+@op
+def _long_matmul(a: Array, b: Array) -> Array:
+    """BLAS keeps a running total when a side is thin, so give it short blocks, and add those up."""
+    (rows, inner), columns = a.shape, b.shape[1]
+    if inner <= LONG or min(rows, columns) > 16:
+        return np.dot(a, b)
+    dtype, blocks, end = np.result_type(a, b), inner // SHORT, inner - inner % SHORT
+    a, b = widened(a), widened(b)
+    of_a = a[:, :end].reshape(rows, blocks, SHORT).swapaxes(0, 1)
+    products = of_a @ b[:end].reshape(blocks, SHORT, columns)
+    return (np.sum(products, axis=0, dtype=np.float64) + a[:, end:] @ b[end:]).astype(dtype)
+
+
+@_long_matmul.backward("a")
+def _(g: Array, out: Array, a: Array, b: Array) -> Array:
+    return _long_matmul(g, b.T)
+
+
+@_long_matmul.backward("b")
+def _(g: Array, out: Array, a: Array, b: Array) -> Array:
+    return _long_matmul(a.T, g)
+
+
+@Implementation
+def _as_long_matrices(a: Any, b: Any) -> Array:
+    a, b = as_array(a), as_array(b)
+    if a.ndim == b.ndim == 2:
+        return _long_matmul(a, b)
+    product = _long_matmul(all_rows(a), b if b.ndim == 2 else b[:, None])
+    return product.reshape(a.shape[:-1] + b.shape[1:])[()]
+
+
+def _unless_two_matrices(a: Any, b: Any) -> Op | Implementation | None:
+    """The engine's matmul takes two matrices that fit, and are not very long in a narrow dtype."""
     try:
-        left, right = a.shape, b.shape
+        left, right, size = a.shape, b.shape, a.size + b.size
     except AttributeError:  # a list, say
-        left, right = (getattr(operand(x), "shape", ()) for x in (a, b))
+        return _unless_two_matrices(as_array(a), as_array(b))
+    if size > LONG and left and 0 < len(right) <= 2 and left[-1] == right[0]:
+        is_narrow = np.result_type(a.dtype, b.dtype).char in "ef"
+        if is_narrow and max(math.prod(left[:-1]), *right) > LONG:
+            return _as_long_matrices
     return None if len(left) == len(right) == 2 and left[1] == right[0] else _matmul_of_any_rank
 
 
-_matmul_of_any_rank.name = "matmul"
+_matmul_of_any_rank.name = _long_matmul.name = "matmul"
 matmul.detour = _unless_two_matrices
 implements(np.matmul, "numpy.linalg.matmul")(matmul)
 

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygrad_lc.arrays.dispatch import Implementation, implements, op
+from tinygrad_lc.arrays.sums import SHORT, total, wide_sum
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import Op
 from tinygrad_lc.engine.ops import mean, sum, with_kept_axes
-from tinygrad_lc.ops.dtypes import as_array
+from tinygrad_lc.ops.dtypes import as_array, narrowed, widened, without_float16
 
 Axis = int | tuple[int, ...] | None
 
@@ -46,27 +47,48 @@ def products_before(rows: Array) -> Array:
     return np.cumprod(np.concatenate([ones, rows], axis=-1)[..., :-1], axis=-1)
 
 
+@op
+def _long_sum(x: Array, *, axis: Axis = None, keepdims: bool = False) -> Array:
+    return total(x, axis, keepdims)
+
+
+@without_float16
+@op
+def _long_mean(x: Array, *, axis: Axis = None, keepdims: bool = False) -> Array:
+    summed = wide_sum(x, axis, keepdims)
+    return (summed / (x.size // (summed.size or 1))).astype(x.dtype)
+
+
 @Implementation
 def _sum_of_a_number(x: Any, **settings: Any) -> Array:
     return sum(as_array(x), **settings)
 
 
 @Implementation
-def _widened_mean(x: Any, **settings: Any) -> Array:
-    """As in NumPy, whole numbers are added up in float64, and float16 in float32."""
+def _mean_as_floats(x: Any, **settings: Any) -> Array:
+    """As in NumPy, whole numbers are added up in float64."""
     x = as_array(x)
-    if x.dtype == np.float16:
-        return mean(x.astype(np.float32), **settings).astype(np.float16)
     return mean(x if x.dtype.kind in "fc" else x.astype(np.float64), **settings)
 
 
-def _unless_wide(x: Any) -> Implementation | None:
-    return None if hasattr(x, "dtype") and x.dtype.char in "fdgFDG" else _widened_mean
+# The engine's sum takes arrays, and its mean floats, whose dtype can hold a running total.
+def _other_sum(x: Any) -> Op | Implementation | None:
+    try:
+        is_plain = x.itemsize > 4 or (x.itemsize == 4 and x.size <= SHORT) or x.dtype.kind != "f"
+    except AttributeError:
+        return _sum_of_a_number if type(x) in (bool, int, float) else None
+    return None if is_plain else _long_sum
 
 
-# The engine's sum takes arrays, and its mean takes floats that can hold a large sum.
-sum.detour = lambda x: _sum_of_a_number if type(x) in (bool, int, float) else None
-mean.detour = _unless_wide
+def _other_mean(x: Any) -> Op | Implementation | None:
+    char = x.dtype.char if hasattr(x, "dtype") else "O"
+    if (char == "f" and x.size <= SHORT) or char in "dgFDG":
+        return None
+    return _long_mean if char in "ef" else _mean_as_floats
+
+
+_long_sum.name, _long_sum.rules, sum.detour = "sum", sum.rules, _other_sum
+_long_mean.name, _long_mean.rules, mean.detour = "mean", mean.rules, _other_mean
 
 
 @op
@@ -98,8 +120,8 @@ def min(x: Array, *, axis: Axis = None, keepdims: bool = False) -> Array:
 @min.backward("x")
 def _(g: Array, out: Array, x: Array, *, axis: Axis = None, keepdims: bool = False) -> Array:
     won = (x == with_kept_axes(out, x, axis)) | np.isnan(x)
-    winners = won.sum(axis=axis, keepdims=True).astype(g.dtype)
-    return np.where(won, with_kept_axes(g, x, axis) / winners, 0)
+    winners = won.sum(axis=axis, keepdims=True)
+    return np.where(won, divided(with_kept_axes(g, x, axis), winners), 0)
 
 
 # ---- NumPy's further keywords, made of the ops above
@@ -131,10 +153,10 @@ def _total(
 ) -> Array:
     if dtype is initial is None and where is True:
         return fold(a, axis=axis, keepdims=keepdims) if keepdims or axis is not None else fold(a)
-    total = fold(masked(as_array(a, dtype), where, neutral), axis=axis, keepdims=keepdims)
+    folded = fold(masked(as_array(a, dtype), where, neutral), axis=axis, keepdims=keepdims)
     if initial is not None:
-        total = combine(total, as_array(initial, total.dtype))
-    return total if dtype is None else as_array(total, dtype)
+        folded = combine(folded, as_array(initial, folded.dtype))
+    return folded if dtype is None else as_array(folded, dtype)
 
 
 sum_of = implements(np.sum)(partial(_total, sum, operator.add, False))
@@ -149,13 +171,14 @@ def mean_of(
     if where is True:
         result = mean(a, axis=axis, keepdims=keepdims)
         return result if dtype is None else as_array(result, dtype)
-    total = sum_of(a, axis, keepdims=keepdims, where=where)
-    return divided(total, count(a, axis, keepdims, where))
+    summed = sum_of(widened(a), axis, keepdims=keepdims, where=where)
+    return narrowed(divided(summed, count(a, axis, keepdims, where)), a)
 
 
-def divided(total: Array, count: Array) -> Array:
-    """A total over a count, whose integer type must not turn float32 into float64."""
-    return total / as_array(count, total.dtype if total.dtype.kind == "f" else None)
+def divided(amount: Array, count: Array) -> Array:
+    """An amount over a count, whose integer type must not turn float32 into float64."""
+    amount = widened(amount)
+    return amount / as_array(count, amount.dtype if amount.dtype.kind == "f" else None)
 
 
 def _extreme(

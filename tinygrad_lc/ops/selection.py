@@ -107,7 +107,11 @@ def clip(
     if low is None and high is None:
         return np.copy(operand(a))
     raised = a if low is None else maximum(a, low)
-    return raised if high is None else minimum(raised, high)
+    if high is None:
+        return raised
+    if low is not None and (is_pinned := operand(low) == operand(high)) is not False:
+        raised = where(is_pinned & (raised == low), low, raised)  # `a` has no room to move
+    return minimum(raised, high)
 
 
 @implements("numpy.select")

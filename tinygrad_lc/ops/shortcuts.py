@@ -22,7 +22,7 @@ def zero_where(condition: Array, x: Array) -> Array:
 
 
 def add_at(total: Array, index: Any, values: Array) -> None:
-    """NumPy's quick loop for this takes only flat arrays, so flatten where that is cheap."""
+    """NumPy's quick loop for this takes only flat arrays of one dtype, so flatten where that is cheap."""
     is_large = type(total) is type(values) is np.ndarray and values.size > SMALL
     if is_large and total.ndim > 1 and total.flags.c_contiguous:
         rows, *rest = index if type(index) is tuple else (index,)
@@ -35,6 +35,8 @@ def add_at(total: Array, index: Any, values: Array) -> None:
             places = np.arange(total.size).reshape(total.shape)[index]
         if places is not None and places.shape == values.shape:
             total, index, values = total.ravel(), places.ravel(), values.ravel()
+    if is_large:
+        values = values.astype(np.result_type(total, values), copy=False)
     np.add.at(total, index, values)
 
 

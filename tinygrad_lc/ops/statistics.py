@@ -1,6 +1,6 @@
 """Spread, weighted averages and covariance, composed of the reductions."""
 
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,15 @@ from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.arithmetic import stop_gradient
-from tinygrad_lc.ops.dtypes import as_array, floating
+from tinygrad_lc.ops.dtypes import as_array, floating, narrowed, widened
+from tinygrad_lc.ops.norms import norm
 from tinygrad_lc.ops.queries import values_of
 from tinygrad_lc.ops.reductions import Axis, count, divided, masked, reduced_axes
 from tinygrad_lc.ops.selection import relu
 
 
-@implements(np.var)
-def var(
+def _spread(
+    is_root: bool,
     a: Any,
     axis: Axis = None,
     dtype: Any = None,
@@ -32,23 +33,31 @@ def var(
             raise ValueError("ddof and correction are two names for one thing: give only one.")
         ddof = correction
     a = floating(as_array(a, dtype))
-    if mean is None:
-        mean = np.mean(a, axis=axis, keepdims=True, where=where)
-    squares = np.square(masked(a - as_array(mean), where, 0))
+    average = partial(np.mean, axis=axis, keepdims=True, where=where)
+    if mean is None:  # taken off twice, since on a large offset its rounding is no small matter
+        rough = widened(a) - average(widened(stop_gradient(a)))
+        deviations = masked(rough - average(rough), where, 0)
+    else:
+        deviations = masked(widened(a) - as_array(mean), where, 0)
     freedom = np.maximum(count(a, axis, keepdims, where) - ddof, 0)
-    return divided(np.sum(squares, axis=axis, keepdims=keepdims), freedom)
+    if is_root:  # a norm has gradient 0 at 0, and is right where the squares are out of range
+        spread = divided(norm(deviations, axis=axis, keepdims=keepdims), np.sqrt(freedom))
+    else:
+        spread = divided(np.sum(np.square(deviations), axis=axis, keepdims=keepdims), freedom)
+    return narrowed(spread, a)
+
+
+@implements(np.var)
+@wraps(partial(_spread, False), assigned=(), updated=())  # for its signature
+def var(*args: Any, **kwargs: Any) -> Array:
+    return _spread(False, *args, **kwargs)
 
 
 @implements(np.std)
-@wraps(var, assigned=())  # for its signature
+@wraps(var, assigned=())
 def std(*args: Any, **kwargs: Any) -> Array:
     """Where all the entries are equal, the gradient is 0."""
-    return root(var(*args, **kwargs))
-
-
-def root(variance: Array) -> Array:
-    """A square root with gradient 0 at 0, as a norm has: `where` stops the infinite slope."""
-    return np.sqrt(np.where(variance <= 0, 0, variance))
+    return _spread(True, *args, **kwargs)
 
 
 @implements("numpy.average")
@@ -63,15 +72,18 @@ def _average(
     a = floating(as_array(a))
     if weights is None:
         average = np.mean(a, axis=axis, keepdims=keepdims)
-        total = as_array(count(a, axis, keepdims, True), average.dtype)
+        total = as_array(count(a, axis, keepdims, True))
     else:
         weights = _lined_up(as_array(weights), a, axis)
         weights = as_array(weights, np.result_type(a.dtype, weights.dtype))
-        total = np.sum(weights, axis=axis, keepdims=keepdims)
+        total = np.sum(widened(weights), axis=axis, keepdims=keepdims)
         if holds(np.any(total == 0)):
             raise ZeroDivisionError("The weights of np.average sum to zero.")
-        average = np.sum(a * weights, axis=axis, keepdims=keepdims) / total
-    return (average, np.broadcast_to(total, average.shape).copy()) if returned else average
+        average = np.sum(a * widened(weights), axis=axis, keepdims=keepdims) / total
+        average = narrowed(average, weights)
+    if not returned:
+        return average
+    return average, np.broadcast_to(total, average.shape).astype(average.dtype)
 
 
 def _lined_up(weights: Array, a: Array, axis: Axis) -> Array:

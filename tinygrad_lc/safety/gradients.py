@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.arrays.conversion import shaped_like
+from tinygrad_lc.arrays.sums import SHORT, summed_to
 from tinygrad_lc.engine.graph import Array, Node
 from tinygrad_lc.engine.tensor import Tensor, unwrap
 from tinygrad_lc.places import location
@@ -66,23 +67,27 @@ def split_rules(node: Node) -> list[Callable[..., Array] | None]:
 
 
 def checked_gradient(gradient: Any, node: Node, position: int) -> Array:
-    """What a rule returned, if it is real and broadcasting can account for its shape."""
+    """What a rule returned, if it is real and broadcasting can account for its shape.
+
+    The engine sums away broadcast axes. Where its plain sum would lose digits, that is done here.
+    """
     out = node.value
     is_elementwise = node.op.elementwise and type(gradient) is type(out) is np.ndarray
-    if is_elementwise and gradient.shape == out.shape and gradient.dtype is out.dtype:
-        return gradient  # the usual case
+    is_usual = is_elementwise and gradient.shape == out.shape and gradient.dtype is out.dtype
+    if is_usual and out.size <= SHORT and out.itemsize > 2:
+        return gradient
     if isinstance(gradient, int | float) and not hasattr(gradient, "dtype"):
         gradient = np.asarray(gradient)
     if not hasattr(gradient, "dtype") or gradient.dtype.kind not in "fiub":
         found = getattr(gradient, "dtype", type(gradient).__name__)
         raise TypeError(f"Got {found} from {describe_rule(node, position)}. Return a real array.")
     shape, wanted = gradient.shape, node.args[position].shape
-    if shape != wanted and not _was_broadcast_to(shape, node, position):
+    if shape != wanted and not is_usual and not _was_broadcast_to(shape, node, position):
         raise ValueError(
             f"Got a gradient of shape {shape} from {describe_rule(node, position)}, but the "
             f"argument has shape {wanted}. Return that shape, or the one it was broadcast to."
         )
-    return gradient
+    return gradient if shape == wanted else summed_to(wanted, gradient)
 
 
 def _was_broadcast_to(shape: Shape, node: Node, position: int) -> bool:
