@@ -29,7 +29,7 @@ def added_at(w, rows):
 
 
 def batch_norm(w, rows):
-    return np.mean(nn.BatchNorm1d(2, eps=0.1, dtype=rows.dtype)(rows * w) * rows)
+    return np.mean(nn.BatchNorm1d(2, eps=0.1, affine=False)(rows * w) * rows)
 
 
 def images(rows):
@@ -45,7 +45,7 @@ PROGRAMS = {
     "repeat": lambda w, rows: np.mean(np.repeat(w, N) * rows.ravel()),
     "pad": lambda w, rows: np.mean(np.pad(w, N, "edge")),
     "index": lambda w, rows: np.mean(w[LABELS] * rows[:, 0]),
-    "embedding": lambda w, rows: np.mean(w[None][FIRST] * rows),
+    "embedding": lambda w, rows: np.mean(w[None][np.zeros(N, int)] * rows),
     "write": written,
     "add.at": added_at,
     "sum": lambda w, rows: np.sum(np.log(np.sum(rows * w / 8, axis=0))),

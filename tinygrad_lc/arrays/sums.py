@@ -43,7 +43,7 @@ def total(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
 def summed_to(shape: tuple[int, ...], gradient: Array) -> Array:
     """The gradient of an array of this shape, from the gradient of its broadcast form."""
     padded = (1,) * (gradient.ndim - len(shape)) + shape
-    axes = tuple(axis for axis in range(-gradient.ndim, 0) if padded[axis] != gradient.shape[axis])
+    axes = tuple(axis for axis, size in enumerate(gradient.shape) if size != padded[axis])
     return (wide_sum(gradient, axes) if axes else gradient).reshape(shape)
 
 

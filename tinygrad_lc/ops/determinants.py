@@ -84,7 +84,7 @@ def _by_elimination(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     pivots = np.linalg.diagonal(a)
     first, last = pivots[:, :-1], pivots[:, -1:]
     shares = np.where(pivots == last, 1, last / np.where(pivots == 0, 1, pivots))
-    shares *= (sign * np.sign(first).prod(axis=-1))[:, None]  # in units of the first pivots' product
+    shares *= (sign * np.sign(first).prod(axis=-1))[:, None]  # `logs` has the sizes
     return (left.mT * shares[:, None]) @ right, np.log(np.abs(first)).sum(axis=-1)[:, None, None]
 
 

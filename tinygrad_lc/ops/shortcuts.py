@@ -22,7 +22,7 @@ def zero_where(condition: Array, x: Array) -> Array:
 
 
 def add_at(total: Array, index: Any, values: Array) -> None:
-    """NumPy's quick loop for this takes only flat arrays of one dtype, so flatten where that is cheap."""
+    """NumPy's quick loop for this takes only flat arrays of one dtype. Make them so, if cheap."""
     is_large = type(total) is type(values) is np.ndarray and values.size > SMALL
     if is_large and total.ndim > 1 and total.flags.c_contiguous:
         rows, *rest = index if type(index) is tuple else (index,)
