@@ -37,13 +37,27 @@ def slopes(f, x):
 
 def is_representable(value, dtype):
     limits = np.finfo(dtype)
-    return isinstance(value, mp.mpf) and float(limits.tiny) * 100 < abs(value) < float(limits.max) / 100
+    return (
+        isinstance(value, mp.mpf)
+        and float(limits.tiny) * 100 < abs(value) < float(limits.max) / 100
+    )
 
 
 def points(dtype):
     reach = 30 if dtype is np.float32 else 200
     near_one = [1 - 8 * np.finfo(dtype).eps, 1 + 8 * np.finfo(dtype).eps]
-    sizes = [1.3 * 10.0**-reach, 1.3e-12, 1.3e-4, 0.7, 9.3, 25.3, 70.3, 1.3e5, 1.3e12, 1.3 * 10.0**reach]
+    sizes = [
+        1.3 * 10.0**-reach,
+        1.3e-12,
+        1.3e-4,
+        0.7,
+        9.3,
+        25.3,
+        70.3,
+        1.3e5,
+        1.3e12,
+        1.3 * 10.0**reach,
+    ]
     return [dtype(sign * size) for size in [*sizes, *near_one] for sign in (1, -1)]
 
 
@@ -51,17 +65,20 @@ def sigmoid(x):
     return 1 / (1 + mp.exp(-x))
 
 
+INVERSES = ["arcsin", "arccos", "arctan", "arcsinh", "arccosh", "arctanh"]
 # Ours, mpmath's, and the largest size of argument that mpmath takes in good time.
 UNARY = {
     **{
         name: (getattr(np, name), getattr(mp, name.replace("arc", "a")), 1e300)
-        for name in "sqrt log log10 log1p arcsin arccos arctan arcsinh arccosh arctanh".split()
+        for name in ["sqrt", "log", "log10", "log1p", *INVERSES]
     },
     **{
         name: (getattr(np, name), getattr(mp, name), 1e13)
-        for name in "exp expm1 sin cos tan sinh cosh tanh".split()
+        for name in ["exp", "expm1", "sin", "cos", "tan", "sinh", "cosh", "tanh"]
     },
-    **{name: (getattr(sp, name), getattr(mp, name), 30) for name in "erf erfc gamma".split()},
+    **{name: (getattr(sp, name), getattr(mp, name), 30) for name in ["erf", "erfc"]},
+    # Beside a negative pole, SciPy's digamma is only as good as the last digit of its argument.
+    "gamma": (lambda x: sp.gamma(abs(x)), lambda x: mp.gamma(abs(x)), 30),
     "cbrt": (np.cbrt, lambda x: mp.sign(x) * mp.cbrt(abs(x)), 1e300),
     "reciprocal": (np.reciprocal, lambda x: 1 / x, 1e300),
     "power": (lambda x: x**-1.25, lambda x: x**-1.25, 1e300),
@@ -153,7 +170,7 @@ OF_A_VECTOR = {
 
 
 def vectors(dtype):
-    x, reach = np.array([1.0, -2, 4, 7]), 1e30 if dtype is np.float32 else 1e170
+    x, reach = np.array([1, -2, 4, 7.25]), 1e30 if dtype is np.float32 else 1e170
     return {"tiny": x / reach, "huge": x * reach, "offset": x + 0.3 / np.finfo(dtype).eps}
 
 
@@ -213,7 +230,7 @@ def test_det_and_its_second_derivative(name):
     assert_allclose(tg.grad(det)(a), wanted, rtol=0, atol=1e-11 * np.abs(wanted).max())
     step = exact(direction) * 1e-20
     wanted = ((gradient_at(exact(a) + step) - gradient_at(exact(a) - step)) / 2e-20).astype(float)
-    (found,) = tg.hvp(det, (a,), (direction,))
+    found = tg.hvp(det, (a,), (direction,))
     assert_allclose(found, wanted, rtol=0, atol=1e-11 * np.abs(wanted).max())
 
 
@@ -246,18 +263,21 @@ def test_the_gradient_of_a_log_determinant_and_of_a_solution(name):
 
     # The right side is the first column as it stands, so the solution is (1, 0, 0, 0).
     found = tg.grad(lambda m: np.linalg.solve(m * scale, (a * scale)[:, 0])[0])(a)
-    assert_allclose(found, -wanted * [1, 0, 0, 0] , rtol=0, atol=1e-11 * np.abs(wanted).max())
+    assert_allclose(found, -wanted * [1, 0, 0, 0], rtol=0, atol=1e-11 * np.abs(wanted).max())
 
 
+@pytest.mark.parametrize("is_exact_fit", [False, True])
 @pytest.mark.parametrize("shape", [(3, 3), (4, 3), (3, 4)])
 @pytest.mark.parametrize(
     "solver", [lambda a, b: np.linalg.pinv(a) @ b, lambda a, b: np.linalg.lstsq(a, b)[0]]
 )
-def test_two_derivatives_of_an_ill_conditioned_pseudo_inverse(solver, shape):
+def test_two_derivatives_of_an_ill_conditioned_pseudo_inverse(solver, shape, is_exact_fit):
     rng = np.random.default_rng(1)
     u, _, vh = np.linalg.svd(rng.normal(size=shape), full_matrices=False)
     a, b = u * [1, 0.3, 1e-9] @ vh, rng.normal(size=shape[0])
     direction = rng.normal(size=shape)
+    if is_exact_fit:
+        b = a @ rng.normal(size=shape[1])
 
     def theirs(a):
         a = mp.matrix(a.tolist())
@@ -272,7 +292,7 @@ def test_two_derivatives_of_an_ill_conditioned_pseudo_inverse(solver, shape):
     step = exact(direction) * 1e-30
     change = slopes(theirs, exact(a) + step) - slopes(theirs, exact(a) - step)
     wanted = (change / 2e-30).astype(float)
-    (found,) = tg.hvp(ours, (a,), (direction,))
+    found = tg.hvp(ours, (a,), (direction,))
     assert_allclose(found, wanted, rtol=0, atol=1e-4 * np.abs(wanted).max())
 
 

@@ -71,7 +71,7 @@ PROGRAMS = {
     "convolve": lambda w, rows: np.mean(np.convolve(rows[:, 0], w)),
     "conv2d": lambda w, rows: np.mean(ops.conv2d(images(rows), w.reshape(1, 1, 1, 2))),
     "logsumexp": lambda w, rows: np.sum(ops.logsumexp(rows * w, axis=0)),
-    "softmax": lambda w, rows: np.sum(ops.softmax(12 * rows * w, axis=0)[:9]) * 32,
+    "softmax": lambda w, rows: np.sum(ops.softmax(rows * w, axis=0) * rows),
     "log_softmax": lambda w, rows: np.mean(ops.log_softmax(4 * rows * w, axis=0)),
     "batch norm": batch_norm,
     "cross entropy": lambda w, rows: losses.cross_entropy(rows * w, LABELS),

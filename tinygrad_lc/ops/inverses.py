@@ -62,8 +62,8 @@ def _(g: Array, out: Array, a: Array, rcond: Array = 1e-15) -> Array:
     is_kept = s > as_array(rcond)[..., None] * s[..., :1]
     a, rank = _at_fixed_rank(a, s, is_kept, rcond), is_kept.sum(axis=-1)[..., None, None]
     p = out.mT
-    outside_columns = _unless_spanned(g.mT - a @ (out @ g.mT), rank, a.shape[-2])
-    outside_rows = _unless_spanned(g.mT - (g.mT @ out) @ a, rank, a.shape[-1])
+    outside_columns = _outside(a, g.mT, out, rank)
+    outside_rows = _outside(a.mT, g, p, rank).mT
     if a.shape[-2] < a.shape[-1]:  # the same sum, without a square of the longer side
         return -(p @ g) @ p + (outside_columns @ out) @ p + (p @ out) @ outside_rows
     return -p @ (g @ p) + outside_columns @ (out @ p) + p @ (out @ outside_rows)
@@ -74,9 +74,30 @@ def _(g: Array, out: Array, a: Array, rcond: Array = 1e-15) -> Array:
     return np.zeros(rcond.shape, rcond.dtype)
 
 
-def _unless_spanned(outside: Array, rank: Array, dimensions: int) -> Array:
-    """Nothing lies outside a span of full rank. The rules would magnify rounding errors there."""
-    return np.where(rank == dimensions, 0, outside)
+@op
+def _outside(a: Array, y: Array, inverse: Array, rank: Array) -> Array:
+    """The part of `y` outside the span of the columns of `a`, given the pseudo-inverse of `a`.
+
+    The rules that use it multiply it by the inverse twice, and any rounding error with it. So it
+    is exactly 0 where it must be, and has rules of its own in which nothing large cancels.
+    """
+    rest = y - a @ (inverse @ y)
+    return np.where(rank == a.shape[-2], 0, rest - a @ (inverse @ rest))
+
+
+@_outside.backward("a")
+def _(g: Array, out: Array, a: Array, y: Array, inverse: Array, rank: Array) -> Array:
+    return -_outside(a, g, inverse, rank) @ (inverse @ y).mT - out @ (inverse @ g).mT
+
+
+@_outside.backward("y")
+def _(g: Array, out: Array, a: Array, y: Array, inverse: Array, rank: Array) -> Array:
+    return _outside(a, g, inverse, rank)
+
+
+@_outside.backward("inverse")
+def _(g: Array, out: Array, a: Array, y: Array, inverse: Array, rank: Array) -> Array:
+    return np.zeros(inverse.shape, inverse.dtype)  # it follows `a`, whose rule allows for that
 
 
 def _at_fixed_rank(a: Array, s: Array, is_kept: Array, rcond: Array) -> Array:
@@ -121,8 +142,7 @@ def _(g: Results, out: Results, a: Array, b: Array, *, rcond: float | None = Non
     a = _at_fixed_rank(a, s, np.arange(len(s)) < rank, rcond or 0)
     inverse = _inverse_of_rank(a, rank)
     g_b = inverse.mT @ g_x
-    residual = _unless_spanned(b - a @ x, rank, a.shape[0])
-    unreachable = _unless_spanned(g_x - a.mT @ g_b, rank, a.shape[1])
+    residual, unreachable = _outside(a, b, inverse, rank), _outside(a.mT, g_x, inverse.mT, rank)
     return residual @ (inverse @ g_b).mT - g_b @ x.mT + (inverse.mT @ x) @ unreachable.mT
 
 

@@ -112,11 +112,7 @@ def _cov(
     *,
     dtype: Any = None,
 ) -> Array:
-    variables = _as_variables(m, rowvar, dtype)
-    if y is not None:
-        others = as_array(y)
-        is_one_row = others.ndim == 2 and len(others) == 1  # NumPy never turns that on its side
-        variables = np.concatenate([variables, _as_variables(others, rowvar or is_one_row, dtype)])
+    variables = _all_variables(m, y, rowvar, dtype)
     repeats, trust = _sample_weights(fweights, variables), _sample_weights(aweights, variables)
     if fweights is not None and holds(np.any(repeats != np.rint(repeats))):
         raise TypeError("fweights count repeats, so they must be whole. Use aweights for others.")
@@ -126,8 +122,18 @@ def _cov(
     weights = repeats * trust
     total = weights.sum()
     deviations = variables - (variables @ weights / total)[:, None]
+    deviations = deviations - (deviations @ weights / total)[:, None]  # twice, as for var
     freedom = total - ddof * (weights @ trust) / total
     return np.squeeze((deviations * weights) @ deviations.T / relu(freedom))
+
+
+def _all_variables(m: Any, y: Any, rowvar: bool, dtype: Any) -> Array:
+    variables = _as_variables(m, rowvar, dtype)
+    if y is None:
+        return variables
+    others = as_array(y)
+    is_one_row = others.ndim == 2 and len(others) == 1  # NumPy never turns that on its side
+    return np.concatenate([variables, _as_variables(others, rowvar or is_one_row, dtype)])
 
 
 def _as_variables(data: Any, rowvar: bool, dtype: Any) -> Array:
@@ -150,7 +156,9 @@ def _sample_weights(weights: Any, variables: Array) -> Array:
 
 @implements("numpy.corrcoef")
 def _corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
-    covariance = _cov(x, y, rowvar, dtype=dtype)
+    variables = _all_variables(x, y, rowvar, dtype)
+    largest = np.max(np.abs(stop_gradient(variables)), axis=1, keepdims=True, initial=0)
+    covariance = _cov(np.ldexp(variables, -np.frexp(largest)[1]), dtype=dtype)  # squares in range
     if not covariance.ndim:
         return covariance / covariance
     deviation = np.sqrt(np.diagonal(covariance))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.arrays.conversion import shaped_like
+from tinygrad_lc.arrays.sparse import Sparse
 from tinygrad_lc.arrays.sums import SHORT, summed_to
 from tinygrad_lc.engine.graph import Array, Node
 from tinygrad_lc.engine.tensor import Tensor, unwrap
@@ -51,6 +52,7 @@ def split_rules(node: Node) -> list[Callable[..., Array] | None]:
     """A rule for each argument of a call, where those for *arrays share one call of their rule."""
     op, count = node.op, len(node.args) - node.op.arity
     gradients: list[Array] = []
+    is_crowded = count > SHORT and count - len(set(node.parents)) > SHORT  # np.stack([w] * 9999)
 
     def share(index: int, *args: Any, **settings: Any) -> Array:
         if not gradients:
@@ -61,7 +63,10 @@ def split_rules(node: Node) -> list[Callable[..., Array] | None]:
                     f"{count} gradients, one for each array."
                 )
             gradients.extend(returned)
-        return gradients[index]
+        gradient = gradients[index]
+        if is_crowded and np.shape(gradient) == np.shape(node.args[op.arity + index]):
+            return Sparse((...,), gradient)  # which the walk adds up in a dtype that is wide enough
+        return gradient
 
     return op.rules[:-1] + [op.rules[-1] and partial(share, index) for index in range(count)]
 
