@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.arrays.dispatch import implements, op
+from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.arithmetic import stop_gradient
 from tinygrad_lc.ops.decompositions import Results, mirrored
@@ -79,10 +80,14 @@ def _outside(a: Array, y: Array, inverse: Array, rank: Array) -> Array:
     """The part of `y` outside the span of the columns of `a`, given the pseudo-inverse of `a`.
 
     The rules that use it multiply it by the inverse twice, and any rounding error with it. So it
-    is exactly 0 where it must be, and has rules of its own in which nothing large cancels.
+    comes from an orthonormal basis, and has rules of its own in which nothing large cancels.
     """
-    rest = y - a @ (inverse @ y)
-    return np.where(rank == a.shape[-2], 0, rest - a @ (inverse @ rest))
+    is_spanned = rank == a.shape[-2]
+    if holds(np.all(is_spanned)):
+        return np.zeros(y.shape, np.result_type(inverse, y))
+    u = np.linalg.svd(a, full_matrices=False)[0]
+    basis = np.where(np.arange(u.shape[-1]) < rank, u, 0)
+    return np.where(is_spanned, 0, y - basis @ (basis.mT @ y))
 
 
 @_outside.backward("a")
