@@ -98,8 +98,15 @@ def blamed(op, argument, f, floats, order):
     return report.status, report.op, report.argument
 
 
+def long_and_narrow(x):
+    """Long sums in float32 have ops of their own."""
+    rows = (np.linspace(0, 1, 20_000)[:, None] * x).astype(np.float32)
+    return np.sin(np.mean(rows)) + np.sin(np.sum(rows.T @ rows) / 2e4) + np.sin(np.sum(rows) / 2e4)
+
+
 # Rules that the cases of tests/ops do not differentiate through.
 MORE_CALLS = [
+    (long_and_narrow, [np.array([0.3, -1.2])]),
     (lambda x: np.sum(np.sin((x * 2).astype(np.float32))), [np.array([0.3, -1.2])]),
     (lambda x: np.sum(np.sin(tg.nn.GELU()(x))), [np.array([0.3, -1.2])]),
     (lambda a, rcond: np.sum(np.linalg.pinv(a * 2, rcond)), [np.eye(2) + 1, np.array(1e-3)]),
