@@ -86,7 +86,7 @@ class ArrayMethods:
         return IMPLEMENTATIONS[operator.getitem].call(self, index)
 
     def __setitem__(self: Any, index: Any, value: Any) -> None:
-        self._write(IMPLEMENTATIONS[operator.setitem].call(self, index, value))
+        IMPLEMENTATIONS[operator.setitem].call(self, index, value)
 
     def __iter__(self: Any) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))

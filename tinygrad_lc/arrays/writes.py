@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays import drafts
 from tinygrad_lc.arrays.conversion import method, shaped_like
 from tinygrad_lc.arrays.standins import as_array
 from tinygrad_lc.engine.graph import Node, is_recording
@@ -44,7 +45,8 @@ def _write(self: Tensor, result: Tensor) -> None:
                 "This view was made under no_grad, so writing to it would drop part of its "
                 "base's gradient. Make the view outside no_grad, or write to a .copy()."
             )
-        view.base[view.index_in(view.base.shape)] = result
+        base = view.base
+        drafts.write(self, ..., result, lambda: base.__setitem__(view.index_in(base.shape), result))
         return
     is_parameter = node is not None and self.is_leaf
     if is_parameter and is_recording.get():

@@ -2,21 +2,21 @@
 
 import math
 import operator
-import sys
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays import drafts
 from tinygrad_lc.arrays.conversion import LostGradientError, is_tracked
 from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.arrays.operands import IMMUTABLE, operand
 from tinygrad_lc.arrays.sparse import Sparse
-from tinygrad_lc.arrays.standins import StandIn, as_array
+from tinygrad_lc.arrays.standins import as_array
 from tinygrad_lc.arrays.sums import accumulator, summed_to
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.tensor import Tensor, node_of, value_of
-from tinygrad_lc.ops.queries import values_of
+from tinygrad_lc.engine.hooks import interpreter
+from tinygrad_lc.engine.tensor import Tensor, value_of
 from tinygrad_lc.ops.shortcuts import add_at
 
 
@@ -135,29 +135,18 @@ def stored_as(value: Any, dtype: Any) -> Array:
 
 @implements(operator.getitem)
 def _read(x: Tensor, index: Any) -> Array:
+    if x.link:
+        return drafts.read(getitem, x, tuple(_parts(index)))
     return getitem(x, *_parts(index))
 
 
 @implements(operator.setitem)
-def _assigned(x: Tensor, index: Any, value: Any) -> Array:
+def _assign(x: Tensor, index: Any, value: Any) -> None:
     value = operand(value)
     check_storable(value, x.dtype)
     parts = tuple(_parts(index))
-    if _is_private(x) and not any(map(_needs_recording, (value, *parts))):
-        # Nobody can see this write, and a copy for each row would make filling in data quadratic.
-        value_of(x)[_in_row_order(tuple(map(values_of, parts)))] = values_of(value)
-        return x
-    return setitem(x, value, *parts)
-
-
-def _is_private(x: Tensor) -> bool:
-    """Whether `x` is a constant whose array no graph, view or other tensor refers to."""
-    if x.link or node_of(x) or type(value_of(x)) is not np.ndarray:
-        return False
-    is_own = value_of(x).flags.owndata and value_of(x).flags.writeable
-    return is_own and sys.getrefcount(value_of(x)) == 2  # the tensor's, and this call's
-
-
-def _needs_recording(argument: Any) -> bool:
-    is_stand_in = isinstance(value_of(argument), StandIn)
-    return is_stand_in or (isinstance(argument, Tensor) and argument.requires_grad)
+    if interpreter.get():  # it decides for itself which copies to spare
+        x._write(setitem(x, value, *parts))
+    else:
+        plain_index = _in_row_order(tuple(map(value_of, parts)))
+        drafts.write(x, plain_index, value, lambda: x._write(setitem(x, value, *parts)))

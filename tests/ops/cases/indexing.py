@@ -10,6 +10,7 @@ import tinygrad_lc as tg
 from tests.ops.harness import Case
 from tests.ops.strategies import one_of, scattered
 from tinygrad_lc import ops
+from tinygrad_lc.arrays.assembly import assemble
 from tinygrad_lc.testing import arrays, broadcastable, shapes
 
 SHAPE = (3, 4, 2)
@@ -72,6 +73,11 @@ INDEXING = [
         writing(operator.setitem, assignments(indices), covers=[ops.setitem])
         for indices in INDICES.values()
     ],
+    Case(
+        assemble, arrays((2, 2)), arrays(()), arrays(2), dtype=np.float64,
+        origins=positions(shapes(), 0, 6) | st.just(np.arange(7)),
+        reference=lambda *xs, origins, dtype: np.concatenate(xs, axis=None)[origins, ...],
+    ),
     Case(
         ops.scatter, arrays(2), arrays(3), indices=[slice(1, 3), ROWS], shape=(4,),
         dtype=np.float64, reference=scattered_by_loop, covers=[tg.Sparse],
