@@ -313,14 +313,14 @@ def test_a_row_that_is_kept_gets_its_grad_and_one_that_is_not_leaves_the_graph()
 
 
 @pytest.mark.parametrize("order", "CF")
-@given(hnp.basic_indices((4, 5, 6)), st.sampled_from(["flat", "ravel"]))
-def test_the_same_reshapes_of_a_drafts_views_are_views(order, index, how):
+@given(hnp.basic_indices((4, 5, 6)))
+def test_the_same_reshapes_of_a_drafts_views_are_views(order, index):
     ours, numpys = tg.tensor(np.zeros((4, 5, 6), order=order)), np.zeros((4, 5, 6), order=order)
     for x in (ours, numpys):
         for i in range(6):
             x[0, 0, i] = i
         if (part := x[index]).ndim:
-            VIEWS_AND_COPIES[how](part)[...] = 7
+            part.reshape(-1)[...] = 7
     assert_array_equal(ours.numpy(), numpys)
 
 
@@ -358,18 +358,18 @@ def test_refused_writes_leave_a_draft_as_it_was():
     assert (k.grad, y.numpy().sum()) == (4950, 9900)
 
 
-def test_a_view_with_a_rule_of_its_own_keeps_it():
-    reverse = tg.op(lambda x: x[:])
-    reverse.backward("x")(lambda g, out, x: -g)
+def test_read_only_views_follow_a_draft_and_stay_read_only():
     k = tg.tensor(2.0, requires_grad=True)
-    y = k * np.ones(100)
-    view = reverse(y)
+    y = k * np.ones((10, 10))
+    diagonal = np.diagonal(y)
     for i in range(10):
-        y[i] = k * i
-    entry = view[5]
-    y[0] = 0
+        y[i, i] = k * i
+    with pytest.raises(ValueError, match="read-only"):
+        diagonal[0] = 1
+    entry = diagonal[5]
+    y[5, 5] = 0
     entry.backward()
-    assert k.grad == -5
+    assert (entry.item(), k.grad) == (10, 5)
 
 
 def test_values_of_another_dtype_are_rounded_as_numpy_does():

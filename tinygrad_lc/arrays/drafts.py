@@ -162,7 +162,7 @@ def _write_in_place(
     base: Tensor, view: View | None, index: Any, value: Array, parent: Node | None
 ) -> bool:
     """The answer is False for what writes.py must refuse, or look at more closely."""
-    draft, node, recording = base.link, peek(base)[1], is_recording.get()
+    draft, node, recording = base.link, peek(base)[1], bool(is_recording.get())
     is_leaf = type(node) is Node and node.op is None
     if node and (node.freed or recording == is_leaf):
         return False

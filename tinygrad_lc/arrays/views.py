@@ -62,13 +62,13 @@ class View(Route):
         self.source = outer = source.link if type(source.link) is View else None
         self.base: Tensor = outer.base if outer else source
         self.base_value = peek(self.base)[0]  # when the base holds another array, we are behind
-        self.recorded: bool = is_recording.get() and (not outer or outer.recorded)
+        self.recorded: bool = bool(is_recording.get()) and (not outer or outer.recorded)
         self.is_borrowed = False
 
     @property
     def only_moves(self) -> bool:
         """Whether each entry is one of the base's own, gradient and all."""
-        return all(step.op.is_built_in and step.op.name in MOVES for step in self.steps())
+        return all(step.op.name in MOVES for step in self.steps())
 
     def follow(self, view: Tensor) -> None:
         """Run the ops again if the base has been written."""

@@ -76,7 +76,7 @@ INDEXING = [
     Case(
         assemble, arrays((2, 2)), arrays(()), arrays(2), dtype=np.float64,
         origins=positions(shapes(), 0, 6) | st.just(np.arange(7)),
-        reference=lambda *xs, origins, dtype: np.concatenate(xs, axis=None)[origins, ...],
+        reference=lambda *xs, origins, dtype: np.concatenate(xs, None, dtype=dtype)[origins, ...],
     ),
     Case(
         ops.scatter, arrays(2), arrays(3), indices=[slice(1, 3), ROWS], shape=(4,),
