@@ -31,6 +31,32 @@ def row_loop(rows):
     assert (x.grad == 1).all()
 
 
+def euler_steps(steps):
+    k = tg.tensor(0.5, requires_grad=True)
+    y = tg.tensor(np.ones(steps + 1))
+    for i in range(steps):
+        y[i + 1] = y[i] * (1 - k / steps)
+    y[-1].backward()
+    assert np.isclose(k.grad, -((1 - 0.5 / steps) ** (steps - 1)))
+
+
+def matrix_by_two_indices(entries):
+    n, k = round(entries**0.5), tg.tensor(0.5, requires_grad=True)
+    K = tg.tensor(np.zeros((n, n)))
+    for i in range(n):
+        for j in range(n):
+            K[i][j] += k * j
+    np.sum(K).backward()
+    assert k.grad == n * n * (n - 1) / 2
+
+
+def constant_rows(rows):
+    X = tg.tensor(np.zeros((rows, 8)))
+    for i in range(rows):
+        X[i] += i
+    assert X[-1, 0] == rows - 1
+
+
 def training_without_the_collector(steps):
     gc.disable()
     rng = np.random.default_rng(0)
@@ -60,6 +86,9 @@ def measure(job, size):
 JOBS = [
     (chain, [10_000, 100_000, 1_000_000]),
     (row_loop, [1_000, 10_000, 100_000]),
+    (euler_steps, [1_000, 10_000, 100_000]),
+    (matrix_by_two_indices, [1_024, 10_000, 99_856]),
+    (constant_rows, [1_000, 10_000, 100_000]),
     (training_without_the_collector, [100, 1_000, 10_000]),
 ]
 

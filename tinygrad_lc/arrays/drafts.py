@@ -65,22 +65,24 @@ class Draft:
 
     def _bypass(self, whole: Node, read: Node, origins: Any) -> bool:
         if isinstance(origins, np.generic):  # one entry, so the read stays a getitem
-            which = bisect.bisect(self.starts, int(origins)) - 1
+            number = int(origins.item())
+            which = bisect.bisect(self.starts, number) - 1
             source = whole.args[which]
             if source.dtype == self.array.dtype:
-                place = origins - self.starts[which]
+                place = number - self.starts[which]
                 index = np.unravel_index(place, source.shape) if source.ndim else ()
                 read.args = [source, *map(int, index)]
                 read.parents = [whole.parents[which], *[None] * len(index)]
                 return True
         origins = np.asarray(origins)
         ordered = np.sort(origins, axis=None)
-        chosen, done = [], 0
+        chosen: list[int] = []
+        done = 0
         while done < len(ordered):
             if len(chosen) > max(FEW_PARENTS, self.array.size // ENTRIES_PER_PARENT):
                 return False
             chosen.append(bisect.bisect(self.starts, int(ordered[done])) - 1)
-            done = ordered.searchsorted(self.starts[chosen[-1] + 1])
+            done = int(ordered.searchsorted(self.starts[chosen[-1] + 1]))
         chosen = chosen or [0]
         read.op, read.args = assemble, [whole.args[which] for which in chosen]
         read.parents = [whole.parents[which] for which in chosen]

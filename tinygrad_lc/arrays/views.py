@@ -107,6 +107,6 @@ def _copy_with_gaps(view: np.ndarray) -> np.ndarray:
             strides[axis] = ours if stride == theirs else 2 * ours
             theirs, ours = stride * length, strides[axis] * length
     copy: Any = np.ndarray(view.shape, view.dtype, np.empty(ours, np.uint8), strides=strides)
-    copy = np.flip(copy, [axis for axis, stride in enumerate(view.strides) if stride < 0])
+    copy = np.flip(copy, tuple(axis for axis, stride in enumerate(view.strides) if stride < 0))
     copy[...] = view
     return copy
