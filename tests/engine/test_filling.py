@@ -313,14 +313,14 @@ def test_a_row_that_is_kept_gets_its_grad_and_one_that_is_not_leaves_the_graph()
 
 
 @pytest.mark.parametrize("order", "CF")
-@given(hnp.basic_indices((4, 5, 6)))
-def test_the_same_reshapes_of_a_drafts_views_are_views(order, index):
+@given(hnp.basic_indices((4, 5, 6)), st.sampled_from(["flat", "ravel"]))
+def test_the_same_reshapes_of_a_drafts_views_are_views(order, index, how):
     ours, numpys = tg.tensor(np.zeros((4, 5, 6), order=order)), np.zeros((4, 5, 6), order=order)
     for x in (ours, numpys):
         for i in range(6):
             x[0, 0, i] = i
         if (part := x[index]).ndim:
-            part.reshape(-1)[...] = 7
+            VIEWS_AND_COPIES[how](part)[...] = 7
     assert_array_equal(ours.numpy(), numpys)
 
 

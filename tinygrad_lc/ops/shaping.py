@@ -9,7 +9,7 @@ import numpy as np
 from tinygrad_lc.arrays.conversion import LostGradientError, is_tracked
 from tinygrad_lc.arrays.dispatch import UnsupportedError, implements, numpy_functions, op
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.engine.tensor import Tensor, value_of
 from tinygrad_lc.ops.dtypes import as_array
 
 
@@ -69,7 +69,8 @@ def _reshape(a: Array, shape: Any, order: str | None = "C") -> Array:
 
 @implements(np.ravel)
 def _ravel(a: Array, order: str = "C") -> Array:
-    return _reshape(a, -1, order)
+    flat = _reshape(a, -1, order)
+    return flat if value_of(flat).flags.c_contiguous else copy(flat)  # NumPy's has no gaps
 
 
 @implements("numpy.expand_dims")
