@@ -50,7 +50,7 @@ TABLE = {
     "cumprod with zeros": (np.cumprod, [2, 0, 3, 0], [1, 8, 0, 0]),
     "sort of ties": (lambda x: np.sort(x) * np.array([1, 2, 4]), [5, 1, 5], [2, 1, 4]),
     "steps are flat": (lambda x: np.floor(x) + np.sign(x) + np.round(x), [0, 0.5], [0, 0]),
-    "op by op, not the whole": (lambda x: np.cbrt(x) ** 3, [0], [0]),
+    "op by op, not the whole": (lambda x: relu(x) - relu(-x), [0], [0]),
 }
 
 
@@ -81,8 +81,8 @@ def test_second_derivatives_survive_the_masking(f, point, expected):
 
 def test_any_other_nan_of_a_finite_result_names_the_op_and_the_line():
     x = tg.tensor([1.0, 1.0], requires_grad=True)
-    products = np.array([[1, 2], [NAN, 4]]) @ x
-    with pytest.raises(FloatingPointError, match=r"matmul was called at .*test_kinks\.py"):
+    products = np.sqrt((np.array([[1, -1], [0, 0]]) @ x) ** 2)
+    with pytest.raises(FloatingPointError, match=r"(power|square) was called at .*test_kinks\.py"):
         products[0].backward()
     assert x.grad is None
 

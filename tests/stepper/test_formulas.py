@@ -28,7 +28,16 @@ def built_in_rules():
 
 
 RULES = built_in_rules()
-NOT_EXPRESSIONS = {"bessel_i", "sinc", "polygamma", "frexp", "heaviside", "ldexp", "inverse_gap"}
+NOT_EXPRESSIONS = {
+    "kink",
+    "bessel_i",
+    "sinc",
+    "polygamma",
+    "frexp",
+    "heaviside",
+    "ldexp",
+    "inverse_gap",
+}
 ELEMENTWISE = [
     key for key, op in sorted(RULES.items()) if op.elementwise and op.name not in NOT_EXPRESSIONS
 ]

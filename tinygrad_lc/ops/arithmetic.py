@@ -10,6 +10,8 @@ from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.ops import subtract
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.ops.dtypes import as_array, promoted
+from tinygrad_lc.safety.idle import scales
+from tinygrad_lc.safety.kinks import kink_at_zero
 from tinygrad_lc.trees import map_leaves
 
 
@@ -37,6 +39,7 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return -g
 
 
+@scales
 @op(elementwise=True, implements=np.multiply)
 def multiply(a: Array, b: Array) -> Array:
     return a * b
@@ -154,6 +157,8 @@ def _(g: Array, out: Array, x: Array) -> Array:
 
 
 abs = absolute
+kink_at_zero(absolute, lambda out, x: x / out)
+kink_at_zero(hypot, lambda out, x: x / out)
 
 
 @implements(np.fabs)

@@ -14,6 +14,7 @@ from tinygrad_lc.ops.dtypes import floating, without_float16
 from tinygrad_lc.ops.inverses import identity_where
 from tinygrad_lc.ops.reductions import Axis, with_kept_axes
 from tinygrad_lc.ops.repeated import rounding_error
+from tinygrad_lc.safety.kinks import kink_at_zero
 
 
 @without_float16
@@ -52,6 +53,9 @@ def _(
     if holds(ord == 2):
         return g * (x / length)
     return g * np.sign(x) * np.where(x == 0, 1, np.abs(x) / length) ** (ord - 1)
+
+
+kink_at_zero(norm, lambda out, x, ord=2, **_: np.sign(x) * (x * np.sign(x) / out) ** (ord - 1))
 
 
 @implements("numpy.linalg.norm")

@@ -1,29 +1,32 @@
-"""The careful pass. The plain walk can give NaN where 0 meets inf, and then we walk again."""
+"""The careful pass. The plain walk can give NaN where 0 meets inf, and then we walk again.
+
+Each further walk costs more, and runs only if the one before left NaN. The first drops entries that
+the result does not use. The second also drops those that cannot change. The third takes limits.
+"""
 
 import math
 import warnings
 from collections.abc import Callable, Container
-from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tinygrad_lc._memory import keep_memory_for
+from tinygrad_lc.arrays.conversion import is_tracked
 from tinygrad_lc.arrays.sparse import Sparse
 from tinygrad_lc.engine.graph import Array, Node
 from tinygrad_lc.engine.hooks import interpreter
-from tinygrad_lc.engine.op import Op, Rule
-from tinygrad_lc.engine.walk import call_rule, walk
+from tinygrad_lc.engine.op import Rule
+from tinygrad_lc.engine.tensor import value_of
+from tinygrad_lc.engine.walk import call_rule
+from tinygrad_lc.places import location
 from tinygrad_lc.safety.gradients import check_not_freed, describe_rule
+from tinygrad_lc.safety.idle import Care, Gradients, is_finite, is_float, selects
+from tinygrad_lc.safety.kinks import is_crossed, kink, limit, marked, named_after, running_walk
+from tinygrad_lc.safety.limits import Place, find_limits
+from tinygrad_lc.safety.nearby import DIRECTIONS, Nearby
 
-Gradients = dict[Node, Array]
-
-# The order and seeds of the walk in progress, and scratch space. With them, eigh's rule can tell
-# an eigenvector that was not used from one whose upstream is 0 by chance.
-running_walk: ContextVar[tuple[list[Node], Gradients, dict[Any, Any]] | None] = ContextVar(
-    "running_walk", default=None
-)
-_selecting: set[Op] = set()
+__all__ = ["Contribution", "careful_walk", "running_walk", "selects", "supervise"]
 
 
 class Contribution(NamedTuple):
@@ -35,12 +38,6 @@ class Contribution(NamedTuple):
     returned: Array  # as the rule gave it
     fitted: Array  # with broadcast axes summed away
     total: Array  # of all that the argument has received so far
-
-
-def selects(op: Op) -> Op:
-    """Mark an op whose rules multiply by a mask: what it leaves out gets 0, even under inf."""
-    _selecting.add(op)
-    return op
 
 
 @np.errstate(all="ignore")  # 0 * inf is expected here, and dealt with below
@@ -76,11 +73,12 @@ def supervise(
     walked = set(order)
     for node, gradient in gradients.items():
         if walked.isdisjoint(node.parents) and has_nan(gradient):  # NaN reached an input
-            _report_nan(culprits.get(node), seeds)
+            _report_nan(culprits.get(node), order, seeds)
             break
     return gradients
 
 
+@np.errstate(all="ignore")
 def careful_walk(
     order: list[Node],
     seeds: Gradients,
@@ -88,25 +86,117 @@ def careful_walk(
     call_rule: Rule = call_rule,
     observer: Callable[[Contribution], None] | None = None,
 ) -> Gradients:
-    """The walk, where an entry that the result does not depend on has gradient 0."""
-
-    def call_carefully(node: Node, position: int, rule: Rule, g: Array) -> Array:
-        returned = call_rule(node, position, rule, g)
-        if isinstance(g, tuple) or not hasattr(returned, "shape"):
-            return returned
-        is_zero = (g == 0) if node.op.elementwise else False
-        if node.op in _selecting:
-            is_zero |= rule(np.ones(g.shape, g.dtype), node.value, *node.args) == 0
-        spoiled = is_zero & ~np.isfinite(returned)  # is_zero alone would lose second derivatives
-        return np.where(spoiled, 0, returned) if spoiled.any() else returned
-
+    """The walk, with the right value wherever 0 meets inf, and NaN only if none is found."""
     check_not_freed(order)
-    token = running_walk.set((order, seeds, {}))
+    walked = set(order)
+    ends = {node for node in order if walked.isdisjoint(node.parents)}
+    watched = ends | {node for node in order if node in keep}
+    marks = [node for node in order if node.op is kink and is_crossed(node, walked)]
+    attempt = _Attempt(Care(order, seeds), watched, call_rule, {})
     try:
-        observe = observer and (lambda *step: observer(Contribution(*step)))
-        return walk(order, seeds, keep, call_carefully, observe)
-    finally:
-        running_walk.reset(token)
+        attempt.run()
+        if (marks or attempt.has_nan()) and _is_result_finite(seeds):
+            attempt = _look_nearby(attempt, ends, marks)
+    finally:  # an observer also sees the steps that led up to an error
+        for step in attempt.steps if observer else ():
+            observer(step)  # type: ignore[misc]
+    return {node: gradient for node, gradient in attempt.gradients.items() if node in keep}
+
+
+class _Attempt:
+    """One careful walk, which puts in the limits that it is given and notes where NaN remains."""
+
+    def __init__(
+        self, care: Care, keep: set[Node], call_rule: Rule, limits: dict[Place, tuple[Array, Array]]
+    ) -> None:
+        self.care, self.keep, self.call_rule, self.limits = care, keep, call_rule, limits
+        self.nans: dict[Place, Array] = {}
+        self.steps: list[Contribution] = []
+        self.gradients: Gradients = {}
+
+    def run(self) -> "_Attempt":
+        found = self.care.walk(
+            self.keep, self._call, lambda *step: self.steps.append(Contribution(*step))
+        )
+        self.gradients = {node: self._mended((node, None), g) for node, g in found.items()}
+        return self
+
+    def has_nan(self) -> bool:
+        return any((node, None) in self.nans for node in self.gradients)
+
+    def _call(self, node: Node, position: int, rule: Rule, g: Array) -> Array:
+        g = self._mended((node, None), g)
+        returned = self.care.call(node, position, rule, g, self.call_rule)
+        return self._mended((node, position), returned)
+
+    def _mended(self, place: Place, gradient: Array) -> Array:
+        if is_finite(gradient):
+            return gradient
+        node, position = place
+        is_nan = np.isnan(value_of(gradient))
+        of = node if position is None else node.parents[position]
+        is_shaped_like_it = (
+            position is None or node.op.elementwise or is_nan.shape == np.shape(of.value)
+        )
+        if is_shaped_like_it and is_nan.any() and (is_idle := is_nan & self.care.still(of)).any():
+            gradient, is_nan = np.where(is_idle, 0, gradient), is_nan & ~is_idle
+        if place in self.limits:
+            values, was_nan = self.limits[place]
+            spoiled = was_nan & ~np.isfinite(value_of(gradient))
+            gradient = named_after(node, limit(gradient, values, spoiled))
+        if is_nan.any():
+            self.nans[place] = is_nan
+        return gradient
+
+
+def _look_nearby(first: _Attempt, ends: set[Node], marks: list[Node]) -> _Attempt:
+    order, seeds = first.care.order, first.care.seeds
+    nearby = Nearby(order, on_tensors=any(map(is_tracked, first.gradients.values())))
+    through_all = Care(order, seeds, beside=lambda mark: mark.args[3] & (mark in marks))
+    crossed = {
+        mark: mark.args[3]
+        & through_all.used[mark]
+        & ~nearby.still(mark.parents[2])
+        & ~nearby.still(mark.settings["upstream"])
+        for mark in marks
+    }
+
+    nearby.must_leave = {mark for mark in marks if mark.name}
+
+    def beside(mark: Node) -> Array:
+        return crossed.get(mark, np.False_) if mark in nearby.walked else mark.args[3]
+
+    care = Care(order, seeds, nearby.still, beside)
+    second = _Attempt(care, first.keep, first.call_rule, {}).run()
+    if any(map(np.any, crossed.values())):
+        _replace_by_limits(second, nearby, ends)
+    elif second.has_nan():
+        found = find_limits(second.nans, care, nearby, ends, DIRECTIONS)
+        limits = {place: (values, second.nans[place]) for place, values in found.items()}
+        return _Attempt(care, first.keep, first.call_rule, limits).run()
+    return second
+
+
+def _replace_by_limits(attempt: _Attempt, nearby: Nearby, ends: set[Node]) -> None:
+    """Past a kink a finite entry may be wrong too, as sign(0) ** 2 is, so take every limit."""
+    wanted: dict[Place, Array] = {
+        (node, None): np.ones(g.shape, bool) for node, g in attempt.gradients.items() if is_float(g)
+    }
+    directions = DIRECTIONS + nearby.mixed_directions()
+    for (node, _), values in find_limits(wanted, attempt.care, nearby, ends, directions).items():
+        formula = attempt.gradients[node]
+        was_right = np.isclose(value_of(formula), values, rtol=1e-7, atol=0)
+        mended = np.where(was_right, value_of(formula), values).astype(formula.dtype)
+        if is_tracked(formula):
+            mended = marked(mended, formula, formula, np.ones(mended.shape, bool), formula)
+        attempt.gradients[node] = mended
+
+
+def _is_result_finite(seeds: Gradients) -> bool:
+    return all(
+        is_float(g) and is_finite(g) and np.all(np.isfinite(node.value) | (value_of(g) == 0))
+        for node, g in seeds.items()
+    )
 
 
 def has_nan(array: Array) -> bool:
@@ -116,15 +206,24 @@ def has_nan(array: Array) -> bool:
     return math.isnan(array) if isinstance(array, np.generic) else bool(np.any(array != array))
 
 
-def _report_nan(culprit: Contribution | None, seeds: Gradients) -> None:
+def _report_nan(culprit: Contribution | None, order: list[Node], seeds: Gradients) -> None:
     message = "The gradient is NaN"
-    if culprit:
+    walked = set(order)
+    marks = [
+        node for node in order if node.op is limit or (node.op is kink and is_crossed(node, walked))
+    ]
+    if mark := next((mark for mark in marks if mark.name), None):
+        message += (
+            f" in a second derivative through {mark.name} "
+            f"({mark.name} was called at {location(mark.call_site)})"
+        )
+    elif culprit:
         message += f", starting from {describe_rule(culprit.node, culprit.position)}"
     if all(np.isfinite(node.value).all() and np.isfinite(g).all() for node, g in seeds.items()):
         raise FloatingPointError(
             f"{message}, although the result is finite. Look there for NaN or inf in the data, or "
             "for a point with no derivative, such as sqrt(x ** 2) at 0. Mask those inputs with "
-            "np.where before that op, or add a small constant."
+            "np.where before that op, add a small constant, or start off the bound."
         )
     # Only a warning: a line search must be able to step too far and then back off.
     warnings.warn(f"{message}, and the result is not finite either.", RuntimeWarning, stacklevel=5)

@@ -14,6 +14,7 @@ from tinygrad_lc.engine.graph import Array, Node, ancestors, is_recording, next_
 from tinygrad_lc.engine.tensor import Tensor, node_of, unwrap, value_of, wrap
 from tinygrad_lc.engine.walk import call_rule, walk
 from tinygrad_lc.safety.careful import supervise
+from tinygrad_lc.safety.kinks import mark_kinks
 from tinygrad_lc.scopes import recording
 from tinygrad_lc.transforms.argnums import ArgNums, positions
 from tinygrad_lc.trees import leaves, map_leaves, with_leaves
@@ -151,7 +152,8 @@ def _lifting() -> Callable[..., Array]:
         if node not in lifted:
             lifted.clear()
             lifted[node] = tuple(map(_lift, (node.value, *node.args), (node, *node.parents)))
-        return rule(_lift(g, None), *lifted[node], **node.settings)
+        returned = rule(_lift(g, None), *lifted[node], **node.settings)
+        return mark_kinks(returned, node, position, g, lifted[node])
 
     return call_on_tensors
 
