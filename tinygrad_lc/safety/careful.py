@@ -161,8 +161,6 @@ def _look_nearby(first: _Attempt, ends: set[Node], marks: list[Node]) -> _Attemp
         for mark in marks
     }
 
-    nearby.must_leave = {mark for mark in marks if mark.name}
-
     def beside(mark: Node) -> Array:
         return crossed.get(mark, np.False_) if mark in nearby.walked else mark.args[3]
 

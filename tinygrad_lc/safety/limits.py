@@ -77,7 +77,7 @@ def _sample(
     wanted: dict[Place, Array], care: Care, nearby: Nearby, direction: Direction, step: float
 ) -> Array:
     """The wanted entries, in one row, from a walk at a nearby point."""
-    copies = nearby.at(direction, step, care.beside)
+    copies = nearby.at(direction, step, care.beside, must_leave=nearby.crossed)
     originals = {copy: node for node, copy in copies.items()}
     seeds: Gradients = {
         copies[node]: np.asarray(value_of(g), np.float64) for node, g in care.seeds.items()

@@ -27,7 +27,7 @@ class Nearby:
 
     def __init__(self, order: list[Node], on_tensors: bool) -> None:
         self.walked = set(order)
-        self.must_leave: Container[Node] = ()
+        self.crossed = {node for node in order if node.op is kink and is_crossed(node, self.walked)}
         # A gradient that is differentiated in its turn must hold as the outer inputs move, too.
         is_nested = on_tensors or any(node.op in (kink, limit) for node in order)
         self.nodes = (ancestors(order) if is_nested else order)[::-1]
@@ -40,7 +40,9 @@ class Nearby:
         entries = sum(node.value.size for node in self.inputs if is_float(node.value))
         return [Direction(2 + bit, 1, 1 << bit) for bit in range((entries - 1).bit_length())]
 
-    def at(self, direction: Direction, step: float, beside: Mask) -> dict[Node, Node]:
+    def at(
+        self, direction: Direction, step: float, beside: Mask, must_leave: Container[Node] = ()
+    ) -> dict[Node, Node]:
         """A copy of each node, after a move of each input by about `step` times its size."""
         uniform = np.random.default_rng(direction.seed).uniform
         moved = 0
@@ -55,7 +57,7 @@ class Nearby:
             inwards = np.where(x == 0, 1, np.where(np.isfinite(x), -x, 0))
             return x + sign * step * inwards * uniform(0.5, 1.5, x.shape)
 
-        return self._replay(move, beside)
+        return self._replay(move, beside, must_leave)
 
     def longest_step(self, beside: Mask) -> float:
         """A step within the function's narrowest feature, so that it lands in no flat tail."""
@@ -88,7 +90,7 @@ class Nearby:
     @cached_property
     def _still(self) -> dict[Node, Array]:
         def beside(mark: Node) -> Any:
-            return mark.args[3] & (mark not in self.walked or is_crossed(mark, self.walked))
+            return mark.args[3] & (mark not in self.walked or mark in self.crossed)
 
         nodes = self._floats
         rng = np.random.default_rng(0)
@@ -104,7 +106,8 @@ class Nearby:
                 noise[node] = np.maximum(noise[node], np.where(np.isfinite(change), change, 0))
         still: dict[Node, Array] = dict.fromkeys(nodes, np.True_)
         # A long step shows slow movement, and a short one shows a narrow peak.
-        for direction, step in zip(DIRECTIONS, (1e-4, 1e-8, 1e-4, 1e-8), strict=True):
+        short = min(1e-8, self.longest_step(beside)) if self.crossed else 1e-8
+        for direction, step in zip(DIRECTIONS, (1e-4, short, 1e-4, short), strict=True):
             copies = self.at(direction, step, beside)
             for node in nodes:
                 value = copies[node].value
@@ -112,7 +115,9 @@ class Nearby:
                 still[node] = still[node] & (is_close | (value == node.value))
         return _without_swallowed(still)
 
-    def _replay(self, change: Callable[[Node, Array], Array], beside: Mask) -> dict[Node, Node]:
+    def _replay(
+        self, change: Callable[[Node, Array], Array], beside: Mask, must_leave: Container[Node] = ()
+    ) -> dict[Node, Node]:
         copies: dict[Node, Node] = {}
         for node in self.nodes:
             if node in self.inputs:
@@ -125,8 +130,8 @@ class Nearby:
                 for parent, arg in zip(parents, node.args, strict=True)
             ]
             if node.op is kink:
-                # An entry that cannot leave the kink has no value beside it.
-                args[3] = beside(node) & (np.isfinite(args[1]) | (node in self.must_leave))
+                # An entry that cannot leave its kink has no value beside it, and keeps its own.
+                args[3] = beside(node) & (np.isfinite(args[1]) | (node in must_leave))
                 value = np.where(args[3], args[1], args[0])
             else:
                 value = args[0] if node.op is limit else self._anchored(node, _forward(node, args))
