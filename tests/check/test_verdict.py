@@ -146,7 +146,8 @@ def test_a_confident_softmax_loses_digits_that_do_not_matter():
 
 
 def test_an_infinite_slope_is_not_blamed_on_its_rule():
-    report = check(lambda x: np.cbrt(x) ** 3, np.zeros(2))
+    assert check(lambda x: np.cbrt(x) ** 3, np.zeros(2))
+    report = check(lambda x: np.where(x == 0, 0, np.cbrt(x)) ** 3, np.zeros(2))
     assert (report.status, report.op) == ("failed", None)
     assert "cbrt" in report.mistake
 

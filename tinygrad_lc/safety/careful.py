@@ -184,7 +184,7 @@ def _replace_by_limits(attempt: _Attempt, nearby: Nearby, ends: set[Node]) -> No
     for (node, _), values in find_limits(wanted, attempt.care, nearby, ends, directions).items():
         formula = attempt.gradients[node]
         was_right = np.isclose(value_of(formula), values, rtol=1e-7, atol=0)
-        mended = np.where(was_right, value_of(formula), values).astype(formula.dtype)
+        mended: Array = np.where(was_right, value_of(formula), values.astype(formula.dtype))
         if is_tracked(formula):
             mended = marked(mended, formula, formula, np.ones(mended.shape, bool), formula)
         attempt.gradients[node] = mended

@@ -90,7 +90,8 @@ def named_after(node: Node, mark: Array) -> Array:
 @Op
 def limit(formula: Array, values: Array, where: Array) -> Array:
     """A gradient's formula, with the values that it approaches `where` it gives none."""
-    return np.where(where, values, formula).astype(formula.dtype)[()]
+    filled: Array = np.where(where, values, formula)
+    return filled.astype(formula.dtype)[()]
 
 
 @limit.backward("formula")
