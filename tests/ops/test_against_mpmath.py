@@ -307,3 +307,27 @@ def test_scores_on_a_large_offset(name, dtype):
     x = vectors(dtype)["offset"].astype(dtype)
     found = tg.grad(lambda x: getattr(ops, name)(x).ravel()[0])(x)
     assert_allclose(found, slopes(theirs, exact(x)).astype(float), rtol=digits(dtype))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("product", [np.prod, lambda x: np.cumprod(x)[-1]])
+def test_a_product_whose_last_factors_alone_are_out_of_range(product, sign, dtype):
+    powers = np.array([20, 5, -22, -22]) * (sign if dtype is np.float32 else 8 * sign)
+    x = (10.0**powers).astype(dtype)
+    wanted = slopes(math.prod, exact(x))
+    in_range = [is_representable(slope, dtype) for slope in wanted]  # all but the first
+    assert sum(in_range) == 3
+    found = tg.grad(product)(x)
+    assert_allclose(found[in_range], wanted[in_range].astype(float), rtol=digits(dtype))
+
+
+@pytest.mark.parametrize("scale", [1e-170, 1e170])
+@pytest.mark.parametrize("shape", [(4, 3), (3, 4)])
+def test_a_pseudo_inverse_whose_square_is_out_of_range(shape, scale):
+    def f(a, scale):
+        b = np.arange(len(a)) * scale
+        return np.sum(np.linalg.pinv(a * scale) @ b + np.linalg.lstsq(a * scale, b)[0])
+
+    a = np.random.default_rng(2).normal(size=shape)
+    assert_allclose(tg.grad(f)(a, scale), tg.grad(f)(a, 1.0), rtol=1e-10)

@@ -47,6 +47,30 @@ def summed_to(shape: tuple[int, ...], gradient: Array) -> Array:
     return (wide_sum(gradient, axes) if axes else gradient).reshape(shape)
 
 
+def scatter_dtype(dtype: Any, indices: list[Any]) -> np.dtype:
+    """The dtype in which to add up values at all of these indices."""
+    if np.dtype(dtype).char not in "ef":
+        return np.dtype(dtype)
+    return accumulator(dtype, sum(map(_most_repeats, indices)))
+
+
+def _most_repeats(index: Any) -> int:
+    """About how often, at most, an index names one entry."""
+    parts = index if type(index) is tuple else (index,)
+    listed = [np.asarray(part) if isinstance(part, list | tuple) else part for part in parts]
+    arrays = [part for part in listed if getattr(part, "shape", None) and part.dtype != bool]
+    if not arrays:
+        return 1
+    first = arrays[0]
+    reads = (
+        first.size if len(arrays) == 1 else math.prod(np.broadcast_shapes(*map(np.shape, arrays)))
+    )
+    if reads <= SHORT or type(first) is not np.ndarray:
+        return reads
+    # Counting costs less than a float64 copy of an embedding's table.
+    return int(np.unique_counts(first).counts.max()) * (reads // first.size)
+
+
 def _running_terms(x: Array, axis: Any) -> int:
     """How many terms NumPy adds one after another. A stretch that it adds in pairs is one term."""
     axes = range(x.ndim) if axis is None or not x.ndim else normalize_axis_tuple(axis, x.ndim)

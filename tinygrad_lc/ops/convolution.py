@@ -12,6 +12,7 @@ import numpy as np
 
 from tinygrad_lc.arrays.dispatch import op
 from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.ops.dtypes import widened
 from tinygrad_lc.ops.images import (
     NO_PADDING,
     Padding,
@@ -97,10 +98,11 @@ def conv2d_filters(
 ) -> Array:
     """Filters of this shape: the sum of the windows, each weighted by its entry of the maps."""
     windows = window_view(batch_last(images, padding), (shape[2], shape[3]), stride, dilation)
-    filters = np.zeros(shape, np.result_type(images, maps))
+    dtype = np.result_type(images, maps)
+    filters = widened(np.zeros(shape, dtype))  # a running total over the tiles
     for some_filters, tile, some_maps in _tiles(filters, windows, batch_last(maps), groups):
         some_filters += (_as_columns(tile) @ some_maps.mT).mT
-    return filters
+    return filters.astype(dtype, copy=False)
 
 
 @conv2d_filters.backward("images")

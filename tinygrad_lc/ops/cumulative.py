@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.arrays.dispatch import implements, op
+from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.arrays.sums import accumulator
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import Op
 from tinygrad_lc.ops.dtypes import as_array
-from tinygrad_lc.ops.reductions import products_before
+from tinygrad_lc.ops.reductions import products_before, spans_too_much
 
 
 @op
@@ -37,6 +38,9 @@ def _(g: Array, out: Array, x: Array, *, axis: int | None = None) -> Array:
     # Dividing out by x would fail at a zero, so multiply what comes before by what comes after.
     rows, upstream = x.reshape(g.shape).swapaxes(axis or 0, -1), g.swapaxes(axis or 0, -1)
     gradient = products_before(rows) * _discounted_sums(upstream, rows[..., 1:])
+    if holds(np.any(is_wide := spans_too_much(running := out.swapaxes(axis or 0, -1)))):
+        later = cumsum((upstream * running)[..., ::-1], axis=-1)[..., ::-1]
+        gradient = np.where(is_wide, later / np.where(is_wide, rows, 1), gradient)
     return gradient.swapaxes(axis or 0, -1).reshape(x.shape)
 
 

@@ -1,6 +1,5 @@
 """Reading and assigning by index. Each part of an index is one positional argument."""
 
-import math
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -13,7 +12,7 @@ from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.arrays.operands import IMMUTABLE, operand
 from tinygrad_lc.arrays.sparse import Sparse
 from tinygrad_lc.arrays.standins import as_array
-from tinygrad_lc.arrays.sums import accumulator, summed_to
+from tinygrad_lc.arrays.sums import scatter_dtype, summed_to
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.tensor import Tensor, value_of
@@ -33,7 +32,7 @@ def _(g: Array, out: Array, x: Array, *index: Any) -> Sparse:
 @op(implements=Sparse)
 def scatter(*values: Array, indices: list[Any], shape: tuple[int, ...], dtype: Any) -> Array:
     """Zeros, with each of the values added at its index. The walk sums sparse gradients so."""
-    total = np.zeros(shape, accumulator(dtype, _most_repeats(indices)), like=as_array(values[0]))
+    total = np.zeros(shape, scatter_dtype(dtype, indices), like=as_array(values[0]))
     for index, value in zip(indices, values, strict=True):
         if _may_repeat(index):
             add_at(total, index, value)
@@ -76,16 +75,6 @@ def _may_repeat(index: Any) -> bool:
         if isinstance(part, list | tuple) or (getattr(part, "shape", None) and part.dtype != bool):
             return True
     return False
-
-
-def _most_repeats(indices: list[Any]) -> int:
-    """A bound on how often these indices name any one entry."""
-    return sum(
-        math.prod(np.size(part) for part in (index if type(index) is tuple else (index,)))
-        if _may_repeat(index)
-        else 1
-        for index in indices
-    )
 
 
 def _in_row_order(index: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -62,17 +62,27 @@ def _(g: Array, out: Array, a: Array, rcond: Array = 1e-15) -> Array:
     s = np.linalg.svdvals(a)
     is_kept = s > as_array(rcond)[..., None] * s[..., :1]
     a, rank = _at_fixed_rank(a, s, is_kept, rcond), is_kept.sum(axis=-1)[..., None, None]
+    unit = _unit(s)[..., None, None]
+    a, out, g = a / unit, out * unit, g / unit
     p = out.mT
     outside_columns = _outside(a, g.mT, out, rank)
     outside_rows = _outside(a.mT, g, p, rank).mT
     if a.shape[-2] < a.shape[-1]:  # the same sum, without a square of the longer side
-        return -(p @ g) @ p + (outside_columns @ out) @ p + (p @ out) @ outside_rows
-    return -p @ (g @ p) + outside_columns @ (out @ p) + p @ (out @ outside_rows)
+        gradient = -(p @ g) @ p + (outside_columns @ out) @ p + (p @ out) @ outside_rows
+    else:
+        gradient = -p @ (g @ p) + outside_columns @ (out @ p) + p @ (out @ outside_rows)
+    return gradient / unit
 
 
 @pinv.backward("rcond")
 def _(g: Array, out: Array, a: Array, rcond: Array = 1e-15) -> Array:
     return np.zeros(rcond.shape, rcond.dtype)
+
+
+def _unit(s: Array) -> Array:
+    """A power of 2 near a matrix's size. In such units, its inverse's square stays in range."""
+    mantissa, exponent = np.frexp(np.max(stop_gradient(s), axis=-1, initial=0))
+    return np.ldexp(np.ones(mantissa.shape, s.dtype), exponent - 1)
 
 
 @op
@@ -145,10 +155,12 @@ def _(g: Results, out: Results, a: Array, b: Array, *, rcond: float | None = Non
     g_x, (x, rank) = g[0], out
     s = np.linalg.svdvals(a)
     a = _at_fixed_rank(a, s, np.arange(len(s)) < rank, rcond or 0)
+    unit = _unit(s)
+    a, b = a / unit, b / unit
     inverse = _inverse_of_rank(a, rank)
     g_b = inverse.mT @ g_x
     residual, unreachable = _outside(a, b, inverse, rank), _outside(a.mT, g_x, inverse.mT, rank)
-    return residual @ (inverse @ g_b).mT - g_b @ x.mT + (inverse.mT @ x) @ unreachable.mT
+    return (residual @ (inverse @ g_b).mT - g_b @ x.mT + (inverse.mT @ x) @ unreachable.mT) / unit
 
 
 @least_squares.backward("b")

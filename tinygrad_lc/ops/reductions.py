@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygrad_lc.arrays.dispatch import Implementation, implements, op
+from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.arrays.sums import SHORT, total, wide_sum
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import Op
@@ -45,6 +46,17 @@ def products_before(rows: Array) -> Array:
     """For each entry, the product of those to its left."""
     ones = np.ones((*rows.shape[:-1], 1), rows.dtype)
     return np.cumprod(np.concatenate([ones, rows], axis=-1)[..., :-1], axis=-1)
+
+
+def spans_too_much(running: Array) -> Array:
+    """The rows whose running products are all in range, although a stretch between two is not.
+
+    Such a row holds no zero, so a rule may divide by its entries instead.
+    """
+    sizes, tiny = np.abs(running), np.finfo(running.dtype).tiny
+    low = np.min(sizes, axis=-1, keepdims=True, initial=np.inf)
+    high = np.max(sizes, axis=-1, keepdims=True, initial=0)
+    return (low >= tiny) & (high < np.inf) & (high * tiny > low)
 
 
 @op
@@ -101,6 +113,8 @@ def _(g: Array, out: Array, x: Array, *, axis: Axis = None, keepdims: bool = Fal
     # The product of all the other entries. out / x would fail at a zero.
     rows = as_rows(x, axis)
     others = products_before(rows) * products_before(rows[..., ::-1])[..., ::-1]
+    if holds(np.any(is_wide := spans_too_much(running := np.cumprod(rows, axis=-1)))):
+        others = np.where(is_wide, running[..., -1:] / np.where(is_wide, rows, 1), others)
     return with_kept_axes(g, x, axis) * from_rows(others, x, axis)
 
 
