@@ -95,7 +95,9 @@ def test_a_long_sum(name, dtype):
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
-@pytest.mark.parametrize("name", ["bias", "embedding", "std", "log_softmax", "cumsum", "norm"])
+@pytest.mark.parametrize(
+    "name", ["bias", "embedding", "std", "log_softmax", "cumsum", "norm", "dot"]
+)
 def test_a_long_sum_in_compiled_code(name, dtype):
     found = gradient(PROGRAMS[name], dtype, tg.compile)
     assert found.dtype == dtype
@@ -128,3 +130,18 @@ def test_an_array_that_is_used_many_times(use, dtype, uses):
 def test_an_array_that_one_op_is_given_many_times():
     found = tg.grad(lambda w: np.sum(np.stack([w] * 20_000) * 0.1))(np.ones(2, np.float32))
     assert_allclose(found, 2000, rtol=TOLERANCE[np.float32])
+
+
+def test_a_wide_total_under_each_tool():
+    def f(w):
+        path = np.zeros_like(np.outer(w, w))
+        for step in range(40):
+            path[step] = path[step - 1] + w * w / 8
+        return np.sum(path[-1] + path[-1])
+
+    w = np.ones(40, np.float16)
+    for found in (tg.grad(f)(w), tg.compile(tg.grad(f))(w), tg.hvp(f, (w,), (w,))):
+        assert found.dtype == np.float16
+        assert_allclose(found, 20)
+    tracked = tg.tensor(w, requires_grad=True, name="w")
+    assert "20" in str(tg.explain(f(tracked)))

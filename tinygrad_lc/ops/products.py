@@ -81,7 +81,8 @@ def _as_long_matrices(a: Any, b: Any) -> Array:
     if a.ndim == b.ndim == 2:
         return _long_matmul(a, b)
     product = _long_matmul(all_rows(a), b if b.ndim == 2 else b[:, None])
-    return product.reshape(a.shape[:-1] + b.shape[1:])[()]
+    shape = a.shape[:-1] + b.shape[1:]
+    return product.reshape(shape) if shape else product[0, 0]
 
 
 def _unless_two_matrices(a: Any, b: Any) -> Op | Implementation | None:
