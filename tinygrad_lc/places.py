@@ -1,8 +1,9 @@
 """Telling our code from the user's, and pointing at the user's."""
 
 import os
+from functools import cache
 from sys import _getframe
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
@@ -32,6 +33,24 @@ def call_site() -> CallSite:
     while _is_our_file[(code := frame.f_code).co_filename] and frame.f_back:
         frame = frame.f_back
     return code, frame.f_lasti
+
+
+def user_frame() -> FrameType:
+    """The nearest frame of the user's own, past this package and the libraries that it is in."""
+    frame = _getframe(1)
+    while _is_our_file[frame.f_code.co_filename] and frame.f_back:
+        frame = frame.f_back
+    above: FrameType | None = frame
+    while above and above.f_code.co_filename.startswith(_library_folders()):
+        above = above.f_back
+    return above or frame
+
+
+@cache
+def _library_folders() -> tuple[str, ...]:
+    import sysconfig  # slow to import, and needed only for messages
+
+    return (PACKAGE_FOLDER, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 
 
 def location(site: CallSite | None) -> str:

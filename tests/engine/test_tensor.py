@@ -181,8 +181,8 @@ def test_python_idioms(x):
     assert type(x > 2) is np.ndarray
 
 
-def test_a_series_on_the_left_keeps_the_gradient(x):
-    np.sum(pd.Series([5.0, 6.0]) * x[0]).backward()
+def test_a_product_with_a_series_keeps_the_gradient(x):
+    (x[0] @ pd.Series([5.0, 6.0])).backward()
     assert_array_equal(x.grad, [[5, 6], [0, 0]])
 
 

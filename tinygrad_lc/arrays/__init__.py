@@ -5,6 +5,9 @@ methods.py     ndarray's operators and methods, as other spellings of those func
 protocols.py   how NumPy, `copy` and `pickle` reach a tensor
 conversion.py  from data to a tensor and back, without losing a gradient
 operands.py    before a forward: arguments that are not tensors
+snapshots.py   copies of the plain arrays that a graph refers to
+objects.py     copies of the objects that a user's op is given
+advice.py      the fix for a lost gradient, and for PyTorch's habits
 results.py     after a forward: views, tuples and whole numbers
 writes.py      `t += x`, `t[i] = x` and the setters
 views.py       how a view and its base stay in step

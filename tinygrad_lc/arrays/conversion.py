@@ -1,17 +1,24 @@
 """From data to a tensor and back, without losing a gradient on the way."""
 
+import math
 import operator
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tinygrad_lc.arrays.advice import lost_gradient
 from tinygrad_lc.arrays.standins import as_array
 from tinygrad_lc.engine.graph import Node, is_recording
 from tinygrad_lc.engine.tensor import Tensor, node_of, value_of, wrap
+from tinygrad_lc.scopes import note_reading
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+STEP_OPS = {"floor", "ceil", "trunc", "rint", "round", "sign", "floor_divide"}  # of gradient 0
+# In place of the op, on a tensor that a transform's function sent through pickle.
+SENT_AWAY = SimpleNamespace(name="pickle")
 
 
 class LostGradientError(TypeError):
@@ -74,7 +81,23 @@ def read_only(array: np.ndarray) -> np.ndarray:
 def is_tracked(item: Any) -> bool:
     """Whether plain numbers taken from this would lose a gradient."""
     node = node_of(item)
-    return node is not None and not node.freed and is_recording.get()
+    if node is None or (node.freed and node.op is not SENT_AWAY):
+        return False
+    return bool(is_recording.get())
+
+
+def has_slope(item: Any) -> bool:
+    """Whether it is tracked, and not only by way of steps such as np.floor, whose gradient is 0."""
+    pending = [node_of(item)] if is_tracked(item) else []
+    seen = {None, *pending}
+    for node in pending:  # grows as we go
+        if not node.parents:
+            return True
+        if not (node.op.is_built_in and node.op.name in STEP_OPS):
+            pending += (fresh := set(node.parents) - seen)
+            seen |= fresh
+    note_reading(item)
+    return False
 
 
 def is_leaf(self: Tensor) -> bool:
@@ -88,6 +111,12 @@ def is_leaf(self: Tensor) -> bool:
 @method
 def numpy(self: Tensor) -> np.ndarray:
     """The value, read-only and without a gradient."""
+    array = _array_of(self)
+    note_reading(self, ".numpy()", array)
+    return array
+
+
+def _array_of(self: Tensor) -> np.ndarray:
     return read_only(as_array(value_of(self)))
 
 
@@ -99,18 +128,37 @@ def to_numpy(self: Tensor) -> np.ndarray:
 
 @method
 def item(self: Tensor, *index: Any) -> Any:
-    return value_of(self).item(*index)
+    number = value_of(self).item(*index)
+    note_reading(self, ".item()", number)
+    return number
 
 
 @method
 def detach(self: Tensor) -> Tensor:
     """The same value as a constant. Later writes to either one leave the other alone."""
+    note_reading(self)
     return wrap(value_of(self))
 
 
 @method
 def __bool__(self: Tensor) -> bool:
+    note_reading(self)
     return bool(value_of(self))
+
+
+@method
+def __floor__(self: Tensor) -> int:
+    return math.floor(self.detach().item())
+
+
+@method
+def __ceil__(self: Tensor) -> int:
+    return math.ceil(self.detach().item())
+
+
+@method
+def __trunc__(self: Tensor) -> int:
+    return math.trunc(self.detach().item())
 
 
 @method
@@ -121,13 +169,13 @@ def __index__(self: Tensor) -> int:
 @method
 def __format__(self: Tensor, spec: str) -> str:
     if not spec:
-        return str(self if self.ndim else self.numpy())
-    return format(self.item() if self.size == 1 else self.numpy(), spec)
+        return str(self if self.ndim else _array_of(self))
+    return format(value_of(self).item() if self.size == 1 else _array_of(self), spec)
 
 
 @method
 def __repr__(self: Tensor) -> str:
-    parts = [np.array2string(self.numpy(), separator=", ", prefix="tensor(")]
+    parts = [np.array2string(_array_of(self), separator=", ", prefix="tensor(")]
     if not self.size:
         parts.append(f"shape={self.shape}")
     if self.dtype not in (np.float64, np.int64, np.bool_):
@@ -143,39 +191,27 @@ def __repr__(self: Tensor) -> str:
 
 
 def _untracked_value(self: Tensor, how: str) -> Any:
-    if is_tracked(self):
-        raise LostGradientError(
-            f"{how} would drop this tensor's gradient. Use NumPy's functions (np.exp, not "
-            "math.exp). To fill an array with tensors, make it with np.zeros_like(t), or with "
-            "np.zeros after `import tinygrad_lc.numpy as np`. For the value alone, use .item() "
-            "or .numpy()."
-        )
+    if has_slope(self):
+        raise LostGradientError(lost_gradient(how))
     return value_of(self)
 
 
 @method
 def __float__(self: Tensor) -> float:
-    return float(_untracked_value(self, "float(t), a math function or `array[i] = t`"))
+    return float(_untracked_value(self, "float(t)"))
 
 
 @method
 def __int__(self: Tensor) -> int:
-    return int(_untracked_value(self, "int(t) or `integer_array[i] = t`"))
+    return int(_untracked_value(self, "int(t)"))
 
 
 @method
 def tolist(self: Tensor) -> Any:
-    return _untracked_value(self, "t.tolist(), unlike list(t),").tolist()
+    return _untracked_value(self, "t.tolist()").tolist()
 
 
 @method
 def __array__(self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
-    if is_tracked(self):
-        raise LostGradientError(
-            "Turning this tensor into a plain array would drop its gradient. For np.array, "
-            "np.asarray, a list of tensors or `array[i] = t`, use `import tinygrad_lc.numpy "
-            "as np` (or np.stack). For X.dot(W), write X @ W. For a function from SciPy or "
-            "another library, give it a backward rule with @tg.op. For the value alone, use "
-            ".numpy() or .detach()."
-        )
-    return np.array(self.numpy(), dtype=dtype, copy=copy)
+    _untracked_value(self, "Making a plain array")
+    return np.array(_array_of(self), dtype=dtype, copy=copy)

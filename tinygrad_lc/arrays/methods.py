@@ -8,13 +8,31 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays.advice import refuse_keywords
+from tinygrad_lc.arrays.conversion import is_tracked
 from tinygrad_lc.arrays.dispatch import IMPLEMENTATIONS, UnsupportedError
+from tinygrad_lc.arrays.operands import has_own_arithmetic
 
 Method = Callable[..., Any]
 
 
 def _operator(ufunc: np.ufunc) -> Method:
-    return lambda self, other: IMPLEMENTATIONS[ufunc].apply((self, other), {})
+    def forward(self: Any, other: Any) -> Any:
+        try:
+            return IMPLEMENTATIONS[ufunc].apply((self, other), {})
+        except TypeError:  # asking first would slow every operator
+            if getattr(other, "__array_ufunc__", True) is None:  # as pytest.approx has
+                return NotImplemented
+            if not defers((self, other)):
+                raise
+        return ufunc(self.numpy(), other)
+
+    return forward
+
+
+def defers(args: Any) -> bool:
+    """Whether a call is for another library's array to answer, as no gradient can be lost."""
+    return any(map(has_own_arithmetic, args)) and not any(map(is_tracked, args))
 
 
 def _equality(ufunc: np.ufunc) -> Method:
@@ -27,10 +45,21 @@ def _operators(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
     """For `t + x`, `x + t` and `t += x`."""
 
     def reflected(self: Any, other: Any) -> Any:
-        return IMPLEMENTATIONS[ufunc].apply((other, self), {})
+        try:
+            return IMPLEMENTATIONS[ufunc].apply((other, self), {})
+        except TypeError:
+            if not defers((other, self)):
+                raise
+        return ufunc(other, self.numpy())
 
     def in_place(self: Any, other: Any) -> Any:
-        return self._update(IMPLEMENTATIONS[ufunc].apply((self, other), {}))
+        try:
+            result = IMPLEMENTATIONS[ufunc].apply((self, other), {})
+        except TypeError:
+            if not defers((self, other)):
+                raise
+            result = np.array(ufunc(self.numpy(), other))
+        return self._update(result)
 
     return _operator(ufunc), reflected, in_place
 
@@ -101,6 +130,11 @@ class ArrayMethods:
         return self.__array_function__(np.reshape, (), (self, _as_one(shape)), kwargs)
 
     def transpose(self: Any, *axes: Any) -> Any:
+        if len(axes) == 2 < self.ndim:
+            raise ValueError(
+                f"transpose takes all {self.ndim} axes, as in NumPy. To swap two, as PyTorch's "
+                f"does, write t.swapaxes{axes}."
+            )
         return np.transpose(self, _as_one(axes) if axes else None)
 
     def astype(
@@ -113,7 +147,13 @@ class ArrayMethods:
     def copy(self: Any, order: Any = "C") -> Any:
         return np.copy(self, order=order)
 
-    def flatten(self: Any, order: Any = "C") -> Any:
+    def flatten(self: Any, order: Any = "C", *end: Any, **others: Any) -> Any:
+        refuse_keywords("flatten()", others)
+        if end or isinstance(order, int):
+            raise TypeError(
+                "flatten() takes an order, as in NumPy, and not PyTorch's axes. For flatten(1), "
+                "write t.reshape(len(t), -1)."
+            )
         return np.copy(np.ravel(self, order=order))
 
     def clip(self: Any, min: Any = None, max: Any = None, **kwargs: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import weakref
 from collections.abc import MutableSequence, Sequence
 from dataclasses import is_dataclass
 from types import SimpleNamespace
@@ -10,9 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays.advice import refuse_pytorch_keywords
 from tinygrad_lc.arrays.conversion import is_tracked, real_array
+from tinygrad_lc.arrays.objects import Kept, has_state, is_table, twin_of
+from tinygrad_lc.arrays.snapshots import snapshot
 from tinygrad_lc.arrays.standins import StandIn
 from tinygrad_lc.engine.graph import is_recording
+from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.op import Op
 from tinygrad_lc.engine.tensor import Tensor, unwrap
 from tinygrad_lc.trees import same_kind
@@ -24,10 +27,6 @@ IMMUTABLE = frozenset(
 _TENSOR_LIKE = (Tensor, StandIn)
 _UNDERSTOOD = (np.ndarray, int, float, StandIn)  # whose operators mean what rules assume
 
-# Below this size a copy costs no more than the node that keeps it.
-SMALL_BYTES = 1024
-_snapshots: weakref.WeakValueDictionary[Any, np.ndarray] = weakref.WeakValueDictionary()
-
 
 def prepare(
     op: Op, args: Any, values: list[Any], parents: list[Any], settings: dict[str, Any]
@@ -36,14 +35,18 @@ def prepare(
 
     A list that holds tensors is stacked into one, and the answer says whether there was any.
     """
+    if "dim" in settings and op.is_built_in:
+        refuse_pytorch_keywords(f"{op.name}()", settings)
     for name, value in settings.items():
         if type(value) not in IMMUTABLE:
-            settings[name] = frozen_setting(value, name, op.name)
+            settings[name] = _kept(op, value, name)
     stacked, raw_arrays = False, []
     for position, value in enumerate(values):
         if value is not args[position] or type(value) in IMMUTABLE:  # a tensor's, or a number
             continue
         if type(value) is not np.ndarray:
+            if op.elementwise and has_own_arithmetic(value):
+                _refuse_to_convert(op, value, args)
             value = operand(value)
             if isinstance(value, Tensor):
                 (value, parents[position]), stacked = unwrap(value), True
@@ -62,7 +65,40 @@ def _foreign(op: Op, position: int, value: Any) -> Any:
     """An argument that is no array or number, such as a dict or a sparse matrix."""
     if op.is_built_in:
         return real_array(value)  # its own * or @ may not be what our rules assume
-    return frozen_setting(value, op.argument(position), op.name)
+    return _kept(op, value, op.argument(position))
+
+
+def _kept(op: Op, value: Any, name: str) -> Any:
+    """What a node holds in place of a setting, or of an argument that is no array."""
+    if op.is_built_in or interpreter.get() or _is_record(value) or is_table(value):
+        return frozen_setting(value, name, op.name)
+    return Kept(value) if has_state(value) else frozen_setting(value, name, op.name)
+
+
+def _is_record(value: Any) -> bool:
+    kind = type(value)
+    return (kind is SimpleNamespace or is_dataclass(kind)) and hasattr(value, "__dict__")
+
+
+def has_own_arithmetic(item: Any) -> bool:
+    """Whether this is another library's array, to which NumPy would leave a ufunc (NEP 13)."""
+    if not hasattr(type(item), "__array_ufunc__") or isinstance(item, _TENSOR_LIKE):
+        return False
+    return type(item).__array_ufunc__ is not np.ndarray.__array_ufunc__
+
+
+def _refuse_to_convert(op: Op, array: Any, args: Any) -> None:
+    """Raise where NumPy would use the array's own arithmetic. Our callers catch it, to defer."""
+    tensors = [arg for arg in args if isinstance(arg, Tensor)]
+    if not (tensors and op.is_built_in) or op.name == "where":  # np.where ignores labels too
+        return
+    has_labels = any(hasattr(array, name) for name in ("iloc", "dims", "coords"))
+    if has_labels or not any(map(is_tracked, tensors)):
+        raise TypeError(
+            f"{op.name} of a tensor and a {type(array).__name__} would drop the labels, and pair "
+            f"the entries by position. Put the {type(array).__name__} in the order that you mean, "
+            "and pass .to_numpy() of it."
+        )
 
 
 def bind(op: Op, args: Any, settings: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -76,6 +112,7 @@ def bind(op: Op, args: Any, settings: dict[str, Any]) -> tuple[Any, dict[str, An
     try:
         bound = signature.bind(*args, **by_position, **settings)
     except TypeError as error:
+        refuse_pytorch_keywords(f"{op.name}()", settings.keys() - signature.parameters.keys())
         raise TypeError(f"{op.name}(): {error}") from None
     bound.apply_defaults()
     return bound.args, bound.kwargs
@@ -103,22 +140,6 @@ def holds_tensor(data: Any) -> bool:
     return isinstance(data, _TENSOR_LIKE)
 
 
-def snapshot(array: np.ndarray) -> np.ndarray:
-    """A copy that its owner cannot change. Uses of an unchanged array share one copy."""
-    if array.nbytes <= SMALL_BYTES or isinstance(array, StandIn):
-        return array.copy("K")
-    if array.dtype.kind not in "fiub" or array.itemsize > 8:
-        return array.copy("K")
-    # `A.T` is a new object each time, so a view is known by its address.
-    place = id(array) if array.base is None else array.__array_interface__["data"][0]
-    key = (place, array.shape, array.strides, array.dtype)
-    kept = _snapshots.get(key)
-    bits = f"u{array.itemsize}"  # compared as bits, NaN equals itself
-    if kept is None or not (kept.view(bits) == array.view(bits)).all():
-        kept = _snapshots[key] = array.copy("K")
-    return kept
-
-
 def frozen_setting(value: Any, name: str, op_name: str) -> Any:
     """A keyword argument as it is now, whatever happens to it before the backward pass."""
     kind = type(value)
@@ -141,9 +162,10 @@ def frozen_setting(value: Any, name: str, op_name: str) -> Any:
         twin = copy.copy(value)
         twin.update({key: frozen_setting(item, name, op_name) for key, item in value.items()})
         return twin
-    if (kind is SimpleNamespace or is_dataclass(kind)) and hasattr(value, "__dict__"):
+    if _is_record(value):
         twin = copy.copy(value)
         vars(twin).update(frozen_setting(vars(value), name, op_name))
         return twin
-    is_table = hasattr(value, "to_numpy") or hasattr(value, "toarray")  # from pandas or SciPy
-    return copy.deepcopy(value) if is_table or isinstance(value, MutableSequence | set) else value
+    if is_table(value) or isinstance(value, MutableSequence | set):
+        return copy.deepcopy(value)
+    return value if callable(value) and interpreter.get() else twin_of(value, {})

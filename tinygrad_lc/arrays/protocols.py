@@ -2,18 +2,24 @@
 
 import sys
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.conversion import LostGradientError, is_leaf, is_tracked, method
+from tinygrad_lc.arrays import advice
+from tinygrad_lc.arrays.conversion import SENT_AWAY, LostGradientError, is_leaf, is_tracked, method
 from tinygrad_lc.arrays.dispatch import IMPLEMENTATIONS, UnsupportedError, name_of, resolve
-from tinygrad_lc.arrays.methods import ArrayMethods
-from tinygrad_lc.engine.graph import Array, free
+from tinygrad_lc.arrays.methods import ArrayMethods, defers
+from tinygrad_lc.arrays.standins import StandIn
+from tinygrad_lc.engine.graph import Array, Node
 from tinygrad_lc.engine.hooks import ArrayLike
-from tinygrad_lc.engine.tensor import Tensor, node_of, unwrap, value_of
-from tinygrad_lc.scopes import recording
-from tinygrad_lc.trees import map_leaves
+from tinygrad_lc.engine.tensor import Tensor, node_of, unwrap, value_of, wrap
+from tinygrad_lc.scopes import note_reading, readings
+from tinygrad_lc.trees import leaves, map_leaves
+
+_OUR_ARRAYS = (Tensor, np.ndarray, StandIn)
+_LEFT_BEHIND = SimpleNamespace(name="unpickling")  # in place of the op that made a pickled tensor
 
 
 def _of_value(name: str) -> property:
@@ -25,6 +31,8 @@ for _name, _member in vars(ArrayMethods).items():
         setattr(ArrayLike, _name, _member)
 for _name in ("itemsize", "nbytes", "strides"):
     setattr(ArrayLike, _name, _of_value(_name))
+for _name in advice.ATTRIBUTES:
+    setattr(ArrayLike, _name, advice.missing_attribute(_name))
 ArrayLike.is_leaf = property(is_leaf)
 ArrayLike.__pandas_priority__ = 5000  # so that `series * t` comes to us
 
@@ -46,27 +54,42 @@ def __hash__(self: Tensor) -> int:
 
 @method
 def __array_function__(self: Tensor, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    if len(types) > 1 and not all(issubclass(kind, _OUR_ARRAYS) for kind in types):
+        if any(map(is_tracked, leaves((args, kwargs)))):
+            return NotImplemented  # NEP 18: the other type may know what to do with a tensor
+        return _without_gradient(function, args, kwargs, UnsupportedError(name_of(function)))
     try:
         apply, our_args, our_kwargs = resolve(function, args, kwargs)
     except UnsupportedError as unsupported:
+        advice.refuse_pytorch_keywords(f"{function.__name__}()", kwargs.keys() - {"device"})
         if isinstance(kwargs.get("out"), Tensor):
             return IMPLEMENTATIONS["out="].call(function, args, **kwargs)
         if isinstance(function, np.ufunc) and np.dtype(kwargs.get("dtype") or int).kind == "f":
             return IMPLEMENTATIONS["dtype="].call(function, args, **kwargs)
         return _without_gradient(function, args, kwargs, unsupported)
-    return apply(our_args, our_kwargs)
+    try:
+        return apply(our_args, our_kwargs)
+    except TypeError:
+        advice.refuse_pytorch_keywords(f"{function.__name__}()", kwargs.keys() - {"device"})
+        raise
 
 
 @method
 def __array_ufunc__(self: Tensor, ufunc: np.ufunc, how: str, *args: Any, **kwargs: Any) -> Any:
     function = ufunc if how == "__call__" else getattr(ufunc, how)
     if not kwargs and function in IMPLEMENTATIONS:
-        return IMPLEMENTATIONS[function].apply(args, kwargs)
+        try:
+            return IMPLEMENTATIONS[function].apply(args, kwargs)
+        except TypeError:  # asking first would slow every call
+            if not defers(args):
+                raise
+    if defers(args) and not any(isinstance(target, Tensor) for target in kwargs.get("out", ())):
+        return _without_gradient(function, args, kwargs, UnsupportedError(name_of(function)))
     if "out" in kwargs:
         error = LostGradientError(
             f"{name_of(function)} with out=, which is also how `array += t` runs, would drop "
-            "the gradient. Write `array = array + t`, or make the array with "
-            "np.zeros_like(t), or with np.zeros after `import tinygrad_lc.numpy as np`."
+            f"the gradient. Write `array = array + t`, or make the array with np.zeros_like(t), "
+            f"or with np.zeros after {advice.IMPORT}."
         )
         if any(isinstance(target, Tensor) for target in kwargs["out"]):
             return IMPLEMENTATIONS["out="].call(function, args, **kwargs)
@@ -106,8 +129,11 @@ def __deepcopy__(self: Tensor, memo: Any) -> Tensor:
 
 @method
 def __reduce__(self: Tensor) -> tuple[Callable[..., Tensor], tuple[Any, ...]]:
-    if is_tracked(self) and not self.is_leaf:
-        return _without_graph, (value_of(self), self.name, self.grad)
+    op = getattr(node_of(self), "op", None)
+    if (is_tracked(self) and not self.is_leaf) or op in (SENT_AWAY, _LEFT_BEHIND):
+        note_reading(self, "pickle")
+        is_awaited = op is SENT_AWAY or readings.get() is not None
+        return _without_graph, (value_of(self), self.name, self.grad, is_awaited)
     is_parameter = self.is_leaf and self.requires_grad
     return _rebuild, (type(self), value_of(self), is_parameter, self.name, self.grad)
 
@@ -119,11 +145,13 @@ def _rebuild(cls: type[Tensor], value: Array, requires_grad: bool, name: Any, gr
     return result
 
 
-@recording(True)
-def _without_graph(value: Array, name: Any, grad: Any) -> Tensor:
-    """An unpickled result. It counts as freed, since as a constant it would drop a gradient."""
-    result = Tensor(value, requires_grad=True).copy("K")
-    free([node_of(result)])
+def _without_graph(value: Array, name: Any, grad: Any, is_awaited: bool = False) -> Tensor:
+    """An unpickled result. It counts as freed, since as a constant it would drop a gradient.
+
+    If a transform awaits that gradient, it counts as tracked too, so it cannot become a number.
+    """
+    node = Node(None, SENT_AWAY if is_awaited else _LEFT_BEHIND, None, None, None)
+    result = wrap(value.copy("K"), node)
     result.name, result.grad = name, grad
     return result
 

@@ -1,5 +1,6 @@
 """Changing a tensor. It gets a new array, and the graph keeps the old one."""
 
+import weakref
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from tinygrad_lc.arrays import drafts
 from tinygrad_lc.arrays.conversion import method, shaped_like
 from tinygrad_lc.arrays.standins import as_array
 from tinygrad_lc.engine.graph import Node, is_recording
-from tinygrad_lc.engine.tensor import Tensor, become, set_gradient, unwrap, value_of, wrap
+from tinygrad_lc.engine.tensor import Tensor, become, node_of, set_gradient, unwrap, value_of, wrap
 
 
 @method
@@ -77,6 +78,10 @@ def _set_grad(self: Tensor, gradient: Any) -> None:
     set_gradient(self, None if gradient is None else shaped_like(self, gradient, "The new .grad"))
 
 
+# The node of each frozen leaf, by its id. Graphs from before still lead there once it is thawed.
+_frozen: dict[int, Node] = {}
+
+
 def _set_requires_grad(self: Tensor, wanted: bool) -> None:
     if bool(wanted) == self.requires_grad:
         return
@@ -86,7 +91,13 @@ def _set_requires_grad(self: Tensor, wanted: bool) -> None:
     if wanted:
         value = as_array(value, None if self.dtype.kind == "f" else np.float64)
     self.link = None
-    become(self, value, Node(value) if wanted else None)
+    if not wanted:
+        key, node = id(self), node_of(self)
+        node.tensor, _frozen[key] = weakref.ref(self, lambda _: _frozen.pop(key, None)), node
+        return become(self, value, None)
+    node = _frozen.pop(id(self), None) or Node(value)
+    node.value = value
+    return become(self, value, node)
 
 
 Tensor.grad = Tensor.grad.setter(_set_grad)

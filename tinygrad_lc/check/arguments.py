@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.operands import SMALL_BYTES
+from tinygrad_lc.arrays.snapshots import SMALL_BYTES
 from tinygrad_lc.check.subject import NoGradient, Variable, is_float
 from tinygrad_lc.engine.tensor import Tensor, value_of, wrap
 from tinygrad_lc.nn import Module

@@ -2,6 +2,7 @@
 
 import contextvars
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from tinygrad_lc.compiler.tracers import Tracer
 from tinygrad_lc.compiler.tune import tune
 from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.tensor import Tensor, node_of, value_of, wrap
-from tinygrad_lc.trees import is_named_tuple, leaves, map_nested
+from tinygrad_lc.trees import is_named_tuple, leaves, map_nested, parts_of
 
 MAX_PROGRAMS = 32
 
@@ -27,6 +28,7 @@ class _Entry(NamedTuple):
     function: Callable[..., Any]
     program: Program
     arguments: Any  # (args, kwargs), with terms in place of what is traced
+    sees_aliases: bool  # then it holds only for arguments that are apart
 
 
 class Compiled:
@@ -48,12 +50,18 @@ class Compiled:
                 return result
         if any(isinstance(x, Tensor) and x.requires_grad for x in leaves((args, kwargs))):
             return self._eagerly(args, kwargs)  # a gradient has to flow through this call
+        if np.memmap in map(type, parts_of((args, kwargs))):  # an array, whose memory is a file
+            args, kwargs = map_nested(_without_memmap, (args, kwargs))
+            return self(*args, **kwargs)
         entry = contextvars.Context().run(_compile, self.__wrapped__, args, kwargs)
         self.traces += 1
         result = self._run(entry, args, kwargs)
         return self._eagerly(args, kwargs) if result is MISMATCH else result  # a thread's change
 
     def _run(self, entry: _Entry, args: Any, kwargs: dict[str, Any]) -> Any:
+        if entry.sees_aliases and _are_aliased((args, kwargs)):
+            self._put_first(entry)
+            return self._eagerly(args, kwargs)
         try:
             result = CONTEXT.copy().run(entry.function, args, kwargs)
         except Exception as error:
@@ -89,7 +97,7 @@ class Compiled:
                 "There is no source yet. Call the function first, with arrays or with tensors "
                 "that do not require a gradient."
             )
-        return source(self.__wrapped__, *self._entries[0][1:])
+        return source(self.__wrapped__, *self._entries[0][1:3])
 
     def __reduce__(self) -> Any:
         return Compiled, (self.__wrapped__,)
@@ -129,7 +137,16 @@ def _compile(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) ->
     runner.expect("args", args, arguments[0])
     runner.expect("kwargs", kwargs, arguments[1])
     runner.compute(with_own_results(tune(program)))
-    return _Entry(runner.function(), program, arguments)
+    return _Entry(runner.function(), program, arguments, purity.sees_aliases)
+
+
+def _without_memmap(item: Any) -> Any:
+    return np.asarray(item) if type(item) is np.memmap else item
+
+
+def _are_aliased(arguments: Any) -> bool:
+    traced = [value_of(item) for item in parts_of(arguments) if _is_traced(item)]
+    return any(a is b or np.may_share_memory(a, b) for a, b in itertools.combinations(traced, 2))
 
 
 def _detached(item: Any) -> Any:

@@ -48,6 +48,7 @@ CONSTRUCTORS = {
     np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.zeros, np.ones, np.empty,
     np.full, np.eye, np.identity, np.arange, np.linspace, np.tri,
 }  # fmt: skip
+ALIAS_TESTS = {"shares_memory", "may_share_memory"}
 _IMMUTABLE = (bool, int, float, complex, str, bytes, range, type(None), type(...))
 _PLAIN_TUPLE = {*vars(namedtuple("Plain", "")), "__dict__", "__weakref__", "__annotate_func__"}
 MISSING = object()
@@ -71,6 +72,7 @@ class Purity:
             "ops": ("{}[0]", latest_definition, latest_definition[0])
         }
         self._twins: dict[Any, Any] = {}
+        self.sees_aliases = False  # whether the code can tell that two arguments are one array
 
     def watch(self, expression: str, holder: Any, value: Any, name: str) -> Any:
         self.watched[expression, id(holder)] = (expression, holder, value)
@@ -110,6 +112,7 @@ class Purity:
         _refuse(name, f"an object of type {type(value).__name__}")
 
     def _callable(self, value: Any, name: str) -> Any:
+        self.sees_aliases |= value.__name__ in ALIAS_TESTS
         is_function = type(value) is FunctionType  # functools.wraps changes its __module__
         home = (value.__globals__.get("__name__") if is_function else value.__module__) or ""
         is_numpy = home == "math" or home.removeprefix("tinygrad_lc.").partition(".")[0] == "numpy"
@@ -179,6 +182,7 @@ class Purity:
             self._twins[function] = function if code.co_name == "guarded" else twin
             return self._twins[function]
 
+        self.sees_aliases |= _compares_identity(code)
         for variable in _globals_read(code, code):
             value = function.__globals__.get(variable, MISSING)
             lookup = f"{{}}.get({_key(variable)}, MISSING)"
@@ -210,6 +214,15 @@ class Purity:
 
 def _key(text: str) -> str:
     return repr(text).replace("{", "{{").replace("}", "}}")
+
+
+def _compares_identity(code: CodeType) -> bool:
+    """Whether some code asks about shared memory, or has an `is` other than `is None`'s kind."""
+    return not ALIAS_TESTS.isdisjoint(code.co_names) or any(
+        (step.opname == "IS_OP" and before.opname != "LOAD_CONST")
+        or (isinstance(step.argval, CodeType) and _compares_identity(step.argval))
+        for before, step in itertools.pairwise(dis.get_instructions(code))
+    )
 
 
 def _globals_read(code: CodeType, outermost: CodeType) -> Iterator[str]:

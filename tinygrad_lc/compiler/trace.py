@@ -62,6 +62,7 @@ class Trace:
         self.purity = purity
         self.terms: Program = []
         self.names = Names(sys._getframe(1))
+        self._inputs: list[np.ndarray] = []
         self._constants: dict[Any, Term] = {}
 
     def add(self, function: Any, args: Any, kwargs: dict[str, Any], form: Form) -> Term:
@@ -82,6 +83,9 @@ class Trace:
     def input(self, example: Any) -> Tracer:
         term = self.add(INPUT, (), {}, form_of(example))
         if type(example) is np.ndarray:
+            if any(np.may_share_memory(example, other) for other in self._inputs):
+                example = _apart(example)  # the program is for later calls too, which may not share
+            self._inputs.append(example)
             return ArrayTracer(term, read_only(example), writeable=False)
         return (Tracer if term.dtype is None else ArrayTracer)(term, example)
 
@@ -131,7 +135,7 @@ class Trace:
         if _may_vary(term):
             self.guard(require_outline, term, outline(example))
         result = self._tracers(term, example, sources if type(function) is not Write else [])
-        if type(result) is ArrayTracer and args and result.base is args[0] is not None:
+        if type(result) is ArrayTracer and args and result._base is args[0] is not None:
             result.view_of(args[0], Route(function, args[1:], kwargs))
         return result
 
@@ -236,6 +240,15 @@ class Trace:
         return gradients
 
 
+def _apart(array: np.ndarray) -> np.ndarray:
+    """A copy with the same strides, which decide what is a view."""
+    low, high = np.lib.array_utils.byte_bounds(array)
+    offset = array.__array_interface__["data"][0] - low
+    twin = np.ndarray(array.shape, array.dtype, bytearray(high - low), offset, array.strides)
+    twin[...] = array
+    return twin
+
+
 def _is_refusal(error: Exception) -> bool:
     """Whether a tracer stopped the call. NumPy wraps some refusals, and words that of a write."""
     return CompileError in (type(error), type(error.__cause__)) or "read-only" in str(error)
@@ -246,7 +259,7 @@ def _term(item: Any) -> Any:
 
 
 def _evaluate(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    if type(function) is Write and type(args[0].term.function) is Write and args[0].base is None:
+    if type(function) is Write and type(args[0].term.function) is Write and args[0]._base is None:
         args[0].example.flags.writeable = True  # ours alone: a copy for each write is quadratic
         function = function.in_place
     args, kwargs = map_nested(

@@ -29,9 +29,9 @@ class Tensor(hooks.ArrayLike):
         self.link: Any = None  # for a view: keeps it in step with its base
         become(self, value, Node(value) if requires_grad else None)
 
-    def backward(self, upstream: Any = None, retain_graph: bool = False) -> None:
+    def backward(self, upstream: Any = None, retain_graph: bool = False, **unknown: Any) -> None:
         """Add this tensor's gradient to `.grad` of the tensors that it was computed from."""
-        upstream = hooks.checked_upstream(upstream, self)
+        upstream = hooks.checked_upstream(upstream, self, **unknown)
         order = ancestors([self._node])
         held = {}  # the tensors that are still in use, and so can be asked for their .grad
         for node in order:

@@ -11,6 +11,7 @@ import numpy as np
 from tinygrad_lc.arrays.conversion import read_only
 from tinygrad_lc.arrays.dispatch import implements, numpy_functions
 from tinygrad_lc.engine.tensor import Tensor, value_of
+from tinygrad_lc.scopes import note_reading
 
 COMPARISONS = [np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal]
 CONNECTIVES = [np.logical_and, np.logical_or, np.logical_xor]
@@ -34,6 +35,7 @@ QUERIES: list[Callable[..., Any]] = [
 def values_of(argument: Any) -> Any:
     """An argument with each tensor replaced by its array, read-only in case it is an out=."""
     if isinstance(argument, Tensor):
+        note_reading(argument)
         value = value_of(argument)
         return read_only(value) if type(value) is np.ndarray else value
     if type(argument) in (list, tuple):

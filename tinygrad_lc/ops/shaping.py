@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.conversion import LostGradientError, is_tracked
+from tinygrad_lc.arrays.conversion import LostGradientError, has_slope
 from tinygrad_lc.arrays.dispatch import UnsupportedError, implements, numpy_functions, op
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor, value_of
@@ -40,10 +40,10 @@ def _(g: Array, out: Array, x: Array, *, dtype: Any) -> Array:
 
 @implements(np.astype)
 def _astype(x: Tensor, dtype: Any, *, copy: bool = True) -> Array:
-    if np.dtype(dtype).kind in "iub" and is_tracked(x):
+    if np.dtype(dtype).kind in "iub" and has_slope(x):
         raise LostGradientError(
-            f"astype({np.dtype(dtype)}) would drop the gradient. For indices or labels, use "
-            "t.numpy().astype(...); for a mask, a comparison such as t != 0."
+            f"astype({np.dtype(dtype)}) would drop the gradient. For indices, round first, as in "
+            "np.floor(t).astype(int), or write t.numpy().astype(int)."
         )
     return x if x.dtype == dtype and not copy else cast(x, dtype=dtype)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays.advice import refuse_keywords
 from tinygrad_lc.arrays.conversion import shaped_like
 from tinygrad_lc.arrays.sparse import Sparse
 from tinygrad_lc.arrays.sums import SHORT, summed_to
@@ -16,8 +17,10 @@ from tinygrad_lc.places import location
 Shape = tuple[int, ...]
 
 
-def checked_upstream(upstream: Any, result: Tensor) -> Array:
+def checked_upstream(upstream: Any, result: Tensor, **unknown: Any) -> Array:
     """The gradient that a backward walk from this tensor starts with."""
+    if unknown:
+        refuse_keywords("backward()", unknown)
     value, node = unwrap(result)
     if node is None:
         raise RuntimeError(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.arrays.conversion import is_tracked, read_only
+from tinygrad_lc.arrays.objects import Kept
 from tinygrad_lc.arrays.standins import note_definition
 from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.tensor import Tensor, unwrap, value_of, wrap
@@ -41,14 +42,24 @@ def guard(function: Callable[..., Any]) -> Callable[..., Any]:
     def guarded(*args: Any, **settings: Any) -> Any:
         trace = interpreter.get()
         call = trace.admit(function, guarded) if trace else function
+        kept = [item for item in (*args, *settings.values()) if type(item) is Kept]
+        if kept:
+            args = tuple(map(_as_it_was, args))
+            settings = {name: _as_it_was(item) for name, item in settings.items()}
         try:
             out = call(*shield(args, read_only), **settings)
         except ValueError as error:
             if "read-only" in str(error):
                 error.add_note("An op and its rules must not write to their arguments: copy first.")
             raise
+        for item in kept:
+            item.keep()
         if type(out) is not np.ndarray and not any(isinstance(x, Tensor) for x in leaves(args)):
             out = map_leaves(as_plain, out)
         return shield(out, np.copy)  # it may be a buffer that the function uses again
 
     return guarded
+
+
+def _as_it_was(item: Any) -> Any:
+    return item.as_it_was() if type(item) is Kept else item

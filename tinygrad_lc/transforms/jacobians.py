@@ -10,21 +10,21 @@ from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.scopes import recording
-from tinygrad_lc.transforms.argnums import ArgNums
-from tinygrad_lc.transforms.run import Function, Run, run_on
+from tinygrad_lc.transforms.argnums import ArgNums, check_call
+from tinygrad_lc.transforms.cutoffs import run_on
+from tinygrad_lc.transforms.run import Function, Run
 from tinygrad_lc.trees import leaves, with_leaves
 
 
-def jacobian(f: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
+def jacobian(f: Function, argnums: ArgNums = 0, has_aux: bool = False, **unknown: Any) -> Function:
     """A function that returns, for each output and input, an array of shape `out + in`."""
+    check_call("jacobian", f, argnums, unknown)
 
     @functools.wraps(f, updated=())
     def evaluate(*args: Any, **kwargs: Any) -> Any:
         run = run_on(f, argnums, has_aux, args, kwargs)
-        blocks = _by_columns(run) or _by_rows(run)
-        result = with_leaves(
-            run.out, [with_leaves(run.primals[0], map(run.release, row)) for row in blocks]
-        )
+        blocks = run.release(_by_columns(run) or _by_rows(run))
+        result = with_leaves(run.out, [with_leaves(run.primals[0], row) for row in blocks])
         return (result, run.aux) if has_aux else result
 
     return evaluate
@@ -72,6 +72,7 @@ def _all_finite(tensors: list[Tensor]) -> bool:
     return all(np.isfinite(tensor).all() for tensor in tensors)
 
 
-def hessian(f: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
+def hessian(f: Function, argnums: ArgNums = 0, has_aux: bool = False, **unknown: Any) -> Function:
     """A function that returns the second derivatives of f."""
+    check_call("hessian", f, argnums, unknown)
     return jacobian(jacobian(f, argnums, has_aux), argnums, has_aux)

@@ -15,8 +15,7 @@ from tinygrad_lc.engine.tensor import Tensor, node_of, unwrap, value_of, wrap
 from tinygrad_lc.engine.walk import call_rule, walk
 from tinygrad_lc.safety.careful import supervise
 from tinygrad_lc.safety.kinks import mark_kinks
-from tinygrad_lc.scopes import recording
-from tinygrad_lc.transforms.argnums import ArgNums, positions
+from tinygrad_lc.scopes import Reading, note_reading, readings, recording
 from tinygrad_lc.trees import leaves, map_leaves, with_leaves
 
 Function = Callable[..., Any]
@@ -43,9 +42,10 @@ class Run:
         self.start = next_number() if start is None else start  # older nodes are from outside
         self.primals = tuple(primals)
         self.inputs: list[Node] = []
-        token = open_runs.set((*open_runs.get(), self))
+        self.readings: list[Reading] = []
+        arguments = map_leaves(self._enter, self.primals)
+        token, noting = open_runs.set((*open_runs.get(), self)), readings.set(self.readings)
         try:
-            arguments = map_leaves(self._enter, self.primals)
             with recording(True):
                 out = f(*arguments)
         except LostGradientError as error:
@@ -57,27 +57,36 @@ class Run:
                 raise error.__cause__.with_traceback(error.__traceback__) from None
             raise
         finally:
+            readings.reset(noting)
             open_runs.reset(token)
             for node in self.inputs:
                 if isinstance(node, Input):
                     node.is_open = False
         if has_aux and not (isinstance(out, tuple | list) and len(out) == 2):
             raise TypeError("With has_aux=True, the function must return a pair (result, aux).")
-        out, aux = out if has_aux else (out, None)
-        self.out = map_leaves(_as_tensor, out)
+        self.returned, aux = out if has_aux else (out, None)
+        self.out = map_leaves(_as_tensor, self.returned)
 
         graph = ancestors(filter(None, map(node_of, leaves(self.out))), self.start)
-        self.is_nested = is_recording.get() and any(map(self._is_outside, graph))
-        self.reached = set(self.inputs)
+        self.used = set(graph)
+        self.outside = self._outside(graph) if is_recording.get() else []
+        self.is_nested = bool(self.outside)
+        self.reached = self.descendants(graph)
+        self.aux = self.release(aux) if has_aux else None
+
+    def descendants(self, graph: list[Node]) -> set[Node]:
+        """The inputs, and the nodes of this graph that may come from them."""
+        reached = set(self.inputs)
         for node in reversed(graph):
             if node.number > self.start and (
-                node.parents is None or not self.reached.isdisjoint(node.parents)
+                node.parents is None or not reached.isdisjoint(node.parents)
             ):
-                self.reached.add(node)
-        self.aux = map_leaves(lambda x: self.release(x) if isinstance(x, Tensor) else x, aux)
+                reached.add(node)
+        return reached
 
     def _enter(self, primal: Any) -> Tensor:
         if isinstance(primal, Tensor) and primal.requires_grad and is_recording.get():
+            note_reading(primal)
             entered = primal.copy("K")
             self.inputs.append(node_of(entered))
             return entered
@@ -88,29 +97,37 @@ class Run:
         self.inputs.append(node)
         return wrap(node.value, node)
 
-    def _is_outside(self, node: Node) -> bool:
-        """Whether someone outside this run may ask for a gradient through the node."""
-        if isinstance(node, Input):
-            return node.is_open
-        return node.op is None or node.number < self.start
+    def _outside(self, graph: list[Node]) -> list[Node]:
+        """The nodes through which someone outside this run may ask for a gradient."""
+        edge = [node for node in graph if node.op is None or node.number < self.start]
+        spent: set[Node] = set()
+        outside = [node for node in edge if _is_awaited(node, spent)]
+        # A work buffer leads back into earlier calls, which would otherwise be kept for ever.
+        if earlier := {node for node in spent if node.number < self.start}:
+            for node in graph:
+                if node.number > self.start and not earlier.isdisjoint(node.parents or ()):
+                    node.parents = [None if p in earlier else p for p in node.parents]
+        return outside
 
-    def release(self, result: Array) -> Array:
-        """A plain array, unless the result depends on a tensor that is tracked outside."""
-        if not isinstance(result, Tensor):
-            return result
-        node = node_of(result)
-        if (
-            node
-            and is_recording.get()
-            and any(map(self._is_outside, ancestors([node], self.start)))
-        ):
-            return result
-        return value_of(result).copy()
+    def release(self, tree: Any) -> Any:
+        """Plain arrays for tensors, except those that depend on a tensor tracked outside."""
+        nodes = [node for leaf in leaves(tree) if (node := node_of(leaf))]
+        graph = ancestors(nodes, self.start) if nodes and is_recording.get() else []
+        tracked = set(self._outside(graph))
+        for node in reversed(graph) if tracked else ():
+            if not tracked.isdisjoint(node.parents or ()):
+                tracked.add(node)
+
+        def released(leaf: Any) -> Any:
+            is_plain = isinstance(leaf, Tensor) and node_of(leaf) not in tracked
+            return value_of(leaf).copy() if is_plain else leaf
+
+        return map_leaves(released, tree)
 
     def value(self) -> Any:
-        return map_leaves(
-            self.release if self.is_nested else lambda t: value_of(t).copy(), self.out
-        )
+        if self.is_nested:
+            return self.release(self.out)
+        return map_leaves(lambda out: value_of(out).copy(), self.out)
 
     def pull(self, cotangents: Sequence[Array]) -> list[Array]:
         """One gradient for each input leaf, from one cotangent (or None) for each output leaf."""
@@ -132,7 +149,9 @@ class Run:
 
     def pullback(self, cotangent: Any) -> tuple[Any, ...]:
         gradients = self.pull(leaves(map_leaves(_matching, self.out, cotangent)))
-        return with_leaves(self.primals, map(self.release, gradients))
+        if any(isinstance(gradient, Tensor) for gradient in gradients):
+            gradients = self.release(gradients)
+        return with_leaves(self.primals, gradients)
 
     def transposed(self) -> Run:
         """A run of the pullback. That is linear, u -> J'u, so its own pullback is v -> Jv."""
@@ -142,6 +161,22 @@ class Run:
         return Run(
             lambda u: with_leaves(self.primals, self.pull(leaves(u))), [anywhere], start=self.start
         )
+
+
+def _is_awaited(node: Node, spent: set[Node]) -> bool:
+    """Whether it leads to more than the inputs of calls that are over. If not, it joins `spent`."""
+    pending, seen = [node], {node}
+    for node in pending:  # grows as we go; a parameter is seldom far
+        if isinstance(node, Input):
+            if node.is_open:
+                return True
+        elif not node.parents:
+            return True
+        fresh = [p for p in node.parents if p and p not in seen and p not in spent]
+        pending += fresh
+        seen.update(fresh)
+    spent |= seen
+    return False
 
 
 def _lifting() -> Callable[..., Array]:
@@ -178,17 +213,3 @@ def _matching(like: Array, given: Any) -> Array:
     if given.shape != like.shape:
         raise ValueError(f"Got a (co)tangent of shape {given.shape} for an array of {like.shape}.")
     return given.astype(like.dtype)
-
-
-def run_on(f: Function, argnums: ArgNums, has_aux: bool, args: Any, kwargs: Any) -> Run:
-    """Run f, with the chosen arguments as its one primal: a tuple unless `argnums` is an int."""
-    several = isinstance(argnums, Sequence)
-    chosen = positions(argnums, len(args))
-
-    def of_chosen(primal: Any) -> Any:
-        merged = list(args)
-        for n, argument in zip(chosen, primal if several else [primal], strict=True):
-            merged[n] = argument
-        return f(*merged, **kwargs)
-
-    return Run(of_chosen, [tuple(args[n] for n in chosen) if several else args[chosen[0]]], has_aux)

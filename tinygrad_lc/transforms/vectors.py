@@ -33,9 +33,13 @@ def split(vector: Array, likes: Sequence[Array]) -> list[Array]:
 def flatten(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
     """All the leaves as one float64 vector, as SciPy's optimisers want, and the way back.
 
+    Dicts go in their own order, not sorted as in JAX.
     The way back is differentiable, and restores shapes and floating-point dtypes.
     """
     arrays = [leaf if hasattr(leaf, "dtype") else as_array(leaf) for leaf in leaves(tree)]
+    for array in arrays:
+        if array.dtype.kind == "c":
+            raise TypeError("flatten takes real numbers. Give z.real and z.imag as two leaves.")
     dtypes = [array.dtype if array.dtype.kind == "f" else np.float64 for array in arrays]
     size = sum(array.size for array in arrays)
 
