@@ -1,6 +1,8 @@
 """The one fix for a call that would drop a gradient, and translations of PyTorch's habits."""
 
 import dis
+import sys
+import traceback
 from types import FrameType
 from typing import Any
 
@@ -32,11 +34,25 @@ def lost_gradient(conversion: str) -> str:
             "pandas would drop this tensor's gradient in `table @ t`. Write table.to_numpy() @ t."
         )
     if (path := _callee(steps)) in ([], ["(...)"]):
+        if name := _library_function(frame):
+            return f"{name}() would drop this tensor's gradient. {OWN_OP}"
         return (
             f"{conversion} would drop this tensor's gradient. To build arrays from tensors, use "
             f"{IMPORT}. For the value alone, use .detach() or .item()."
         )
     return f"{'.'.join(path)}() would drop this tensor's gradient. {_fix(path, frame)}"
+
+
+def _library_function(users: FrameType) -> str | None:
+    """The function through which the call entered a library other than NumPy, if it did."""
+    found = None
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame is users:
+            break
+        library = frame.f_globals.get("__name__", "").partition(".")[0]
+        if library not in ("tinygrad_lc", "numpy"):
+            found = f"{library}'s {frame.f_code.co_name}"
+    return found
 
 
 def _callee(steps: list[dis.Instruction]) -> list[str]:

@@ -21,7 +21,7 @@ def _operator(ufunc: np.ufunc) -> Method:
         try:
             return IMPLEMENTATIONS[ufunc].apply((self, other), {})
         except TypeError:  # asking first would slow every operator
-            if getattr(other, "__array_ufunc__", True) is None:  # as pytest.approx has
+            if getattr(other, "__array_ufunc__", True) is None:  # NEP 13: it opts out
                 return NotImplemented
             if not defers((self, other)):
                 raise
@@ -35,10 +35,21 @@ def defers(args: Any) -> bool:
     return any(map(has_own_arithmetic, args)) and not any(map(is_tracked, args))
 
 
-def _equality(ufunc: np.ufunc) -> Method:
-    """Code often asks `t == "auto"`, which the ufunc would refuse."""
+def _equality(ufunc: np.ufunc, plainly: Method) -> Method:
+    """Code often asks `t == "auto"` or `t == pytest.approx(x)`, which the ufunc would refuse."""
     compare = _operator(ufunc)
-    return lambda self, other: NotImplemented if isinstance(other, str) else compare(self, other)
+
+    def equality(self: Any, other: Any) -> Any:
+        if isinstance(other, str):
+            return NotImplemented
+        answer = compare(self, other)
+        return (
+            plainly(self.detach(), other)
+            if answer is NotImplemented and is_tracked(self)
+            else answer
+        )
+
+    return equality
 
 
 def _operators(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
@@ -95,7 +106,7 @@ class ArrayMethods:
     __divmod__, __rdivmod__ = _operators(np.divmod)[:2]
     __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
-    __eq__, __ne__ = _equality(np.equal), _equality(np.not_equal)
+    __eq__, __ne__ = _equality(np.equal, operator.eq), _equality(np.not_equal, operator.ne)
     __neg__, __pos__ = _method(np.negative), _method(np.positive)
     __abs__, __invert__ = _method(np.absolute), _method(np.invert)
 

@@ -135,7 +135,7 @@ class Trace:
         if _may_vary(term):
             self.guard(require_outline, term, outline(example))
         result = self._tracers(term, example, sources if type(function) is not Write else [])
-        if type(result) is ArrayTracer and args and result._base is args[0] is not None:
+        if type(result) is ArrayTracer and args and result.base is args[0] is not None:
             result.view_of(args[0], Route(function, args[1:], kwargs))
         return result
 
@@ -259,7 +259,7 @@ def _term(item: Any) -> Any:
 
 
 def _evaluate(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    if type(function) is Write and type(args[0].term.function) is Write and args[0]._base is None:
+    if type(function) is Write and type(args[0].term.function) is Write and args[0].base is None:
         args[0].example.flags.writeable = True  # ours alone: a copy for each write is quadratic
         function = function.in_place
     args, kwargs = map_nested(

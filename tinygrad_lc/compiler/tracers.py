@@ -7,6 +7,7 @@ values, since the program must hold for other values too.
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -141,8 +142,6 @@ class Tracer(StandIn):
             raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
         if name == "tolist":
             return self._value_or("Use list(x) for x.tolist(), which needs the values.").tolist
-        if name == "base":
-            raise CompileError("`.base` differs from call to call. Pass what you need as a bool.")
         raise CompileError(f"`.{name}` cannot be compiled. Use a NumPy function in its place.")
 
 
@@ -153,7 +152,14 @@ class ArrayTracer(Tracer, ArrayMethods):
     view is a write to its base, and a view whose base has moved on is made again.
     """
 
-    _base: ArrayTracer | None = None  # `.base` is refused: a caller's array may or may not have one
+    _base: ArrayTracer | None = None
+
+    @property
+    def base(self) -> Any:
+        """What this is a view of. An argument may be one too, so only the package may ask."""
+        if "__twin__" in sys._getframe(1).f_globals:
+            raise CompileError("`.base` differs from call to call. Pass what you need as a bool.")
+        return self._base
 
     def __init__(self, term: Term, example: Any, writeable: bool = True) -> None:
         super().__init__(term, example)
@@ -168,11 +174,11 @@ class ArrayTracer(Tracer, ArrayMethods):
         self._base, self._base_term, self._route = base, base.term, route
 
     def current(self) -> Tracer:
-        if self._base is not None and self._base.current().term is not self._base_term:
+        if self.base is not None and self.base.current().term is not self._base_term:
             if self._route is None:
                 raise CompileError("A view is used after its base was written. Use a .copy().")
-            fresh = self._route.of(self._base)
-            self.term, self.example, self._base_term = fresh.term, fresh.example, self._base.term
+            fresh = self._route.of(self.base)
+            self.term, self.example, self._base_term = fresh.term, fresh.example, self.base.term
         return self
 
     def become(self, result: Tracer) -> None:
@@ -181,14 +187,14 @@ class ArrayTracer(Tracer, ArrayMethods):
                 "The function writes to an argument, so it is not pure. Write to a .copy() of "
                 "it (or write `x = x + y` for `x += y`), and return that."
             )
-        if self._base is None:
+        if self.base is None:
             self.term, self.example = result.term, result.example
-        elif self._route is None or self.dtype != self._base.dtype:
+        elif self._route is None or self.dtype != self.base.dtype:
             raise CompileError("A write to this kind of view cannot be compiled. Use a .copy().")
         elif self._route.op is operator.getitem:
-            self._base[self._route.rest[0]] = result
+            self.base[self._route.rest[0]] = result
         else:
-            self._base[self._route.index_in(self._base.shape)] = result
+            self.base[self._route.index_in(self.base.shape)] = result
 
     def __getitem__(self, index: Any) -> Any:
         return record(operator.getitem, self, index)
