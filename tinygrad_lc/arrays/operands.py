@@ -70,9 +70,13 @@ def _foreign(op: Op, position: int, value: Any) -> Any:
 
 def _kept(op: Op, value: Any, name: str) -> Any:
     """What a node holds in place of a setting, or of an argument that is no array."""
-    if op.is_built_in or interpreter.get() or _is_record(value) or is_table(value):
-        return frozen_setting(value, name, op.name)
-    return Kept(value) if has_state(value) else frozen_setting(value, name, op.name)
+    if _copies_objects(op) and has_state(value) and not (_is_record(value) or is_table(value)):
+        return Kept(value)
+    return frozen_setting(value, name, op)
+
+
+def _copies_objects(op: Op) -> bool:
+    return not (op.is_built_in or interpreter.get())  # what may be compiled cannot change
 
 
 def _is_record(value: Any) -> bool:
@@ -140,7 +144,7 @@ def holds_tensor(data: Any) -> bool:
     return isinstance(data, _TENSOR_LIKE)
 
 
-def frozen_setting(value: Any, name: str, op_name: str) -> Any:
+def frozen_setting(value: Any, name: str, op: Op) -> Any:
     """A keyword argument as it is now, whatever happens to it before the backward pass."""
     kind = type(value)
     if kind in IMMUTABLE:
@@ -148,11 +152,11 @@ def frozen_setting(value: Any, name: str, op_name: str) -> Any:
     if (kind is tuple or kind is list) and IMMUTABLE.issuperset(map(type, value)):
         return kind(value)
     if isinstance(value, tuple | list):
-        return same_kind(value, [frozen_setting(item, name, op_name) for item in value])
+        return same_kind(value, [frozen_setting(item, name, op) for item in value])
     if isinstance(value, Tensor):
         if is_tracked(value):
             raise TypeError(
-                f"{op_name} takes {name}= as a setting, which gets no gradient. Pass .detach() of "
+                f"{op.name} takes {name}= as a setting, which gets no gradient. Pass .detach() of "
                 "it, or write an @tg.op that takes it as a positional argument with a rule."
             )
         return value.numpy()
@@ -160,12 +164,12 @@ def frozen_setting(value: Any, name: str, op_name: str) -> Any:
         return snapshot(value)
     if isinstance(value, dict):
         twin = copy.copy(value)
-        twin.update({key: frozen_setting(item, name, op_name) for key, item in value.items()})
+        twin.update({key: frozen_setting(item, name, op) for key, item in value.items()})
         return twin
     if _is_record(value):
         twin = copy.copy(value)
-        vars(twin).update(frozen_setting(vars(value), name, op_name))
+        vars(twin).update(frozen_setting(vars(value), name, op))
         return twin
     if is_table(value) or isinstance(value, MutableSequence | set):
         return copy.deepcopy(value)
-    return value if callable(value) and interpreter.get() else twin_of(value, {})
+    return twin_of(value, {}) if _copies_objects(op) else value
