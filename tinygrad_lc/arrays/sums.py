@@ -34,7 +34,7 @@ def wide_sum(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
 
 def total(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
     """`wide_sum` of floats, rounded to their own dtype."""
-    if x.size <= SHORT and x.itemsize > 2:
+    if x.itemsize > 2 and (x.size <= SHORT or (axis == -1 and x.shape[-1] <= SHORT)):
         return x.sum(axis=axis, keepdims=keepdims)
     summed = wide_sum(x, axis, keepdims)
     return summed if summed.dtype == x.dtype else summed.astype(x.dtype)
@@ -73,6 +73,8 @@ def _most_repeats(index: Any) -> int:
 
 def _running_terms(x: Array, axis: Any) -> int:
     """How many terms NumPy adds one after another. A stretch that it adds in pairs is one term."""
+    if axis is None and x.itemsize > 2 and x.flags.c_contiguous:
+        return 1
     axes = range(x.ndim) if axis is None or not x.ndim else normalize_axis_tuple(axis, x.ndim)
     terms, stretch = math.prod(x.shape[index] for index in axes), 1
     if x.itemsize == 2 or terms <= SHORT:

@@ -82,7 +82,7 @@ def checked_gradient(gradient: Any, node: Node, position: int) -> Array:
     out = node.value
     is_elementwise = node.op.elementwise and type(gradient) is type(out) is np.ndarray
     is_usual = is_elementwise and gradient.shape == out.shape and gradient.dtype is out.dtype
-    if is_usual and out.size <= SHORT and out.itemsize > 2:
+    if is_usual and out.itemsize > 2 and out.size <= SHORT * node.args[position].size:
         return gradient
     if isinstance(gradient, int | float) and not hasattr(gradient, "dtype"):
         gradient = np.asarray(gradient)
