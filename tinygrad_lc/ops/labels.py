@@ -12,7 +12,7 @@ from tinygrad_lc.ops.dtypes import without_float16
 @op
 def negative_log_likelihood(log_probabilities: Array, labels: Array) -> Array:
     """Minus the mean log-probability of the true class. One op, as it ends most training steps."""
-    return -mean(gather.forward(log_probabilities, labels))
+    return -mean.forward(gather.forward(log_probabilities, labels))
 
 
 @negative_log_likelihood.backward("log_probabilities")
