@@ -220,7 +220,7 @@ def _check_nothing_is_left_out(model: Module, optimizer: Optimizer, x: Array) ->
             name = f"the weight {node.name!r}" if node.name else "a weight"
             raise ValueError(
                 f"The model uses {name}, of shape {node.value.shape}, which is not among its "
-                "parameters() and would be neither trained nor saved. Make it, or its layer, an "
+                "parameters() and would not be trained. Make it, or its layer, an "
                 "attribute of the model, or freeze it. If an attribute is computed from it, "
                 "assign nn.Parameter(that result)."
             )

@@ -104,7 +104,7 @@ def test_fit_refuses_a_weight_that_it_cannot_find_unless_that_is_meant():
             return super().forward(outside(tg.tensor(x, requires_grad=True)))
 
     net, settings = Net(2, 3), {"epochs": 1, "progress": False}
-    with pytest.raises(ValueError, match="neither trained nor saved"):
+    with pytest.raises(ValueError, match="would not be trained"):
         tg.fit(net, X, y, **settings)
     both = tg.optim.SGD([*net.parameters(), *outside.parameters()])
     tg.fit(net, X, y, optimizer=both, **settings)
@@ -180,3 +180,27 @@ def test_apply_goes_in_order_with_inner_modules_first():
     a.owner = model
     model.apply(visited.append)
     assert visited == [a, b, inner, c, model]
+
+
+GLOBAL_NORM = nn.BatchNorm1d(2)
+
+
+def test_a_global_layer_and_one_in_an_object_array_are_saved(tmp_path):
+    class Net(nn.Module):
+        def __init__(self):
+            self.grid = np.array([[None, nn.Linear(2, 2)]], dtype=object)
+
+        def normalise(self, x):
+            return GLOBAL_NORM(x)
+
+        def forward(self, x):
+            return self.grid[0, 1](self.normalise(x))
+
+    net = Net()
+    assert list(dict(net.named_parameters())) == ["grid.1.weight", "grid.1.bias"]
+    expected = GLOBAL_NORM.state_dict(), net.grid[0, 1].state_dict()
+    tg.save(tmp_path / "net.npz", net)
+    net(X).sum().backward()
+    tg.optim.SGD([*net.parameters(), *GLOBAL_NORM.parameters()], lr=1).step()
+    tg.load(tmp_path / "net.npz", into=net)
+    np.testing.assert_equal((GLOBAL_NORM.state_dict(), net.grid[0, 1].state_dict()), expected)

@@ -99,3 +99,18 @@ def test_predict_is_differentiable_and_otherwise_gives_an_array():
 
     assert_allclose(tg.hessian(f)(x)[2, :, 2], 2 * w @ w.T)
     assert type(tg.predict(model, tg.tensor(x, requires_grad=True))) is np.ndarray
+
+
+@pytest.mark.parametrize("missing", ["_version", "_base", "_storage_Use_Count"])
+def test_a_pytorch_without_its_private_names_is_refused(missing, monkeypatch):
+    torch = pytest.importorskip("torch")
+    state = torch.nn.Linear(3, 3).state_dict()
+    if missing == "_storage_Use_Count":
+        monkeypatch.delattr(torch._C, missing)
+        state["weight"] = state["weight"].clone()
+    else:
+        monkeypatch.setattr(torch.Tensor, missing, property(), raising=False)
+    if missing == "_base":
+        state["weight"] = state["weight"].T
+    with pytest.raises(ValueError, match=r"T\.copy"):
+        nn.Linear(3, 3).load_state_dict(state)

@@ -2,6 +2,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 from numpy.testing import assert_equal
 
 import tinygrad_lc as tg
@@ -51,3 +52,41 @@ def test_a_class_may_choose_its_first_mode():
     probe = Probe()
     assert not probe.training
     assert not tg.predict(probe.train(), X).any() and probe.training
+
+
+class Branches(nn.Module):
+    def __init__(self, pool):
+        self.pool, self.parts = pool, [nn.Dropout(), nn.BatchNorm1d(2)]
+
+    def forward(self, x):
+        return sum(self.pool.map(lambda part: part(x), self.parts))
+
+
+def test_the_workers_of_forward_take_the_mode_of_predict_and_fit():
+    with ThreadPoolExecutor(2) as pool, ThreadPoolExecutor(3) as callers:
+        model = Branches(pool)
+        found = list(callers.map(lambda _: tg.predict(model, X), range(9)))
+        assert model.parts[1].num_batches_tracked == 0
+        assert_equal(found, [tg.predict(model.eval(), X)] * 9)
+        tg.fit(model, X, y % 2, epochs=2, validation=(X, y % 2), progress=False)
+        assert model.parts[1].num_batches_tracked == 2
+
+
+def test_a_loop_beside_a_prediction_trains_or_is_refused():
+    def meanwhile(x):
+        if threading.current_thread() is threading.main_thread():
+            pool.submit(model, X).result()
+            assert norm.num_batches_tracked == 1
+            pool.submit(norm, X).result()
+            with pytest.raises(RuntimeError, match="no step was taken"):
+                pool.submit(tg.optim.SGD(norm.parameters()).step).result()
+        else:
+            with ThreadPoolExecutor(1) as inner, pytest.raises(RuntimeError, match="both train"):
+                inner.submit(norm, X).result()
+        return x
+
+    norm = nn.BatchNorm1d(2)
+    model = nn.Sequential(meanwhile, norm)
+    with ThreadPoolExecutor(1) as pool:
+        tg.predict(model, X)
+    assert norm.num_batches_tracked == 1

@@ -1,6 +1,7 @@
 """Finding the layers and tensors that a module holds, wherever it keeps them."""
 
 import dis
+import inspect
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -27,7 +28,7 @@ from tinygrad_lc.trees import Children, Path, children, dotted, walk
 MAX_HOPS = 3  # objects in a row, other than records. Further on lies the rest of the program
 MAX_ITEMS = 1000  # a longer list or dict holds data, unless it holds layers or tensors itself
 _OPENED = ("function", "method", "partial", "SimpleNamespace", "Namespace", "deque", "UserDict",
-           "UserList", "mappingproxy")  # of the standard library's classes  # fmt: skip
+           "UserList", "mappingproxy", "ndarray")  # of the closed classes  # fmt: skip
 _CLOSED = {*sys.stdlib_module_names, "numpy", "pandas", "torch", "tinygrad_lc"}
 _CONTAINERS = (dict, list, tuple, set, frozenset)
 _cached: Any = lru_cache(maxsize=512)
@@ -156,6 +157,32 @@ def stand_ins(holder: Holder) -> Iterator[tuple[Path, Any, Tensor]]:
             yield place, item, parameter
 
 
+def saved_contents(root: Any) -> list[tuple[str, Any]]:
+    """`contents`, then what each `forward` and the methods that it calls name as variables."""
+    found = list(contents(root))
+    seen = {id(item) for _, item in found}
+    for path, module in [pair for pair in found if isinstance(pair[1], Holder)]:
+        outside = Holder()
+        for method in _forward_methods(type(module)):
+            named = _searched(_variables(method).items())
+            vars(outside).update(pair for pair in named if not _leads_back(pair[1], (module,)))
+        for name, item in list(contents(outside))[1:] if vars(outside) else ():
+            if id(item) not in seen:
+                seen.add(id(item))
+                found.append((f"{path}.forward.{name}" if path else f"forward.{name}", item))
+    return found
+
+
+def _forward_methods(kind: type) -> list[FunctionType]:
+    names, methods = ["forward", "__call__"], []
+    for name in names:
+        for base in _users_classes(kind):
+            if isinstance(method := vars(base).get(name), FunctionType):
+                methods.append(method := inspect.unwrap(method))
+                names += [called for called in method.__code__.co_names if called not in names]
+    return methods
+
+
 # ---- one step inwards
 
 
@@ -189,6 +216,9 @@ def _hidden_in(item: Any) -> list[tuple[Any, Any]]:
         pairs = [("self", item.__self__)]
     elif isinstance(item, partial):
         pairs = [("func", item.func), *enumerate(item.args), *item.keywords.items()]
+    elif isinstance(item, np.ndarray):
+        entries = enumerate(item.flat) if item.dtype == object else ()
+        pairs = [pair for pair in entries if callable(pair[1]) or isinstance(pair[1], Tensor)]
     elif isinstance(item, deque):
         pairs = enumerate(item) if len(item) <= MAX_ITEMS else ()
     else:

@@ -15,7 +15,15 @@ from tinygrad_lc._checks import check_keys, saved_array
 from tinygrad_lc.arrays.conversion import LostGradientError, real_array
 from tinygrad_lc.engine.graph import Node
 from tinygrad_lc.engine.tensor import Tensor, become, set_gradient, value_of
-from tinygrad_lc.nn.contents import Holder, contents, forget, parameters_in, remember, stand_ins
+from tinygrad_lc.nn.contents import (
+    Holder,
+    contents,
+    forget,
+    parameters_in,
+    remember,
+    saved_contents,
+    stand_ins,
+)
 from tinygrad_lc.nn.modes import Mode
 from tinygrad_lc.nn.parameter import (
     carry_out,
@@ -135,7 +143,8 @@ class Module(Holder):
     def _buffer_places(self, only_saved: bool = False) -> dict[str, tuple[Module, str]]:
         return {
             _joined(path, name): (module, name)
-            for path, module in self.named_modules()
+            for path, module in (saved_contents(self) if only_saved else contents(self))
+            if isinstance(module, Module)
             for name, is_saved in module._buffers.items()
             if getattr(module, name, None) is not None and (is_saved or not only_saved)
         }
@@ -202,6 +211,10 @@ class Module(Holder):
     def _weights(self) -> dict[str, Any]:
         """The parameters, and what has taken the place of one, such as a pruned weight."""
         found: list[tuple[str, Any]] = list(self.named_parameters())
+        own = {id(item) for _, item in contents(self)}
+        found += [
+            (k, x) for k, x in saved_contents(self) if isinstance(x, Tensor) and id(x) not in own
+        ]
         kept = {id(parameter) for _, parameter in found}
         for path, module in self.named_modules():
             for place, item, parameter in stand_ins(module):

@@ -24,16 +24,16 @@ def in_our_layout(state: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]
         array, value = arrays[key], foreign[key]
         if key in oblong or np.array_equal(array, array.T, equal_nan=True):
             continue
-        is_view = not _is_tensor(value) or value._base is not None
+        is_view = not _is_tensor(value) or getattr(value, "_base", None) is not None
         if not array.flags.c_contiguous and (is_view or not is_state_dict):
             continue  # a .T of theirs
         is_original = key in own if _is_tensor(value) else bool(oblong)
         if not (looks_untouched and array.flags.c_contiguous and is_original):
             raise ValueError(
                 f"The saved {key!r} is square and comes from PyTorch, whose Linear.weight is the "
-                "transpose of ours, and nothing shows whether it has been transposed. Pass "
-                "PyTorch's state_dict() unchanged, or give each Linear weight as (in, out) in an "
-                "array of its own: `w.numpy().T.copy()`, for PyTorch's w."
+                "transpose of ours, and nothing shows whether it has been transposed. Give each "
+                "Linear weight as (in, out) in an array of its own: `w.numpy().T.copy()`, for "
+                "PyTorch's w. If you changed PyTorch's state_dict(), try it unchanged."
             )
         turned.append(key)
     return {**state, **arrays, **{key: arrays[key].T for key in turned}}
@@ -41,8 +41,11 @@ def in_our_layout(state: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]
 
 def _is_a_layers_own(tensor: Any) -> bool:
     """Unlike the result of `.T.contiguous()`, it has been written to or shares its memory."""
-    storage = tensor.untyped_storage()  # one user of the memory, and the tensor another
-    return tensor._version > 0 or sys.modules["torch"]._C._storage_Use_Count(storage._cdata) > 2
+    try:
+        storage = tensor.untyped_storage()  # one user of the memory, and the tensor another
+        return tensor._version > 0 or sys.modules["torch"]._C._storage_Use_Count(storage._cdata) > 2
+    except (AttributeError, TypeError, RuntimeError):  # these are private, and may change or go
+        return False
 
 
 def _is_tensor(value: Any) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 from tinygrad_lc import randomness
 from tinygrad_lc._checks import check_keys, saved_array, whole, working_dtype
 from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.nn.modes import check_not_a_worker
 from tinygrad_lc.nn.module import Module, clear_gradient
 from tinygrad_lc.nn.parameter import carry_out
 from tinygrad_lc.nn.rosters import successors
@@ -124,6 +125,7 @@ class Optimizer:
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a gradient, or, on an error or Ctrl-C, all or none."""
+        check_not_a_worker()
         loss = None
         if closure is not None:
             with recording(True):
