@@ -22,6 +22,7 @@ PADDED = np.array([[0, 0, -INF], [0, 0, -INF], [-INF, -INF, -INF]])
 HOLED = np.array([[1, 2, 0.5], [NAN, 1, 3], [2, -1, 1]])
 A = np.array([[2.0, 1], [0, 3], [1, -1]])
 T = np.array([0, 0.5, 2])
+LAYER_NORM = tg.nn.LayerNorm(3).requires_grad_(False)
 
 
 def squares(x):
@@ -107,6 +108,12 @@ UNUSED = {
     "a constant row that is left out": (
         lambda x: standardized(np.array([[1], [0], [1]]) * x)[::2] * T,
         lambda x: standardized(x[::2]) * T, SCORES),
+    "layer norm of rows with missing data": (
+        lambda w: LAYER_NORM(HOLED * w)[::2] * T,
+        lambda w: LAYER_NORM(HOLED[::2] * w) * T, [0.1, 0.2, -0.3]),
+    "a censored likelihood": (
+        lambda p: np.log(np.diff(sp.ndtr((np.array([-INF, 1, INF]) - p[0]) / p[1]))),
+        lambda p: sp.log_ndtr(np.array([1, -1]) * (1 - p[0]) / p[1]), [0.5, 2]),
     "a diagonal that is left out": (
         lambda x: (1 / np.sqrt(squares(x)))[APART], lambda x: 1 / apart(x), POINTS),
 }  # fmt: skip

@@ -14,16 +14,20 @@ from tests.ops.harness import is_float, map_floats, quietly
 from tests.ops.test_every_op import FAMILIES
 from tinygrad_lc.arrays.results import pick
 from tinygrad_lc.engine.graph import ancestors
+from tinygrad_lc.safety.kinks import kink, limit
 from tinygrad_lc.trees import leaves
 
 
 def built_in_rules():
-    """Those of every op in the package, whether or not it is public."""
+    """Those of every op in the package, whether or not it is public.
+
+    The careful pass's marks are no functions of their own, and tests/test_careful.py has them.
+    """
     ops = [item for item in gc.get_objects() if type(item) is tg.Op]
     return {
         (op, argument)
         for op in ops
-        if op.__module__.startswith("tinygrad_lc.") and op is not pick
+        if op.__module__.startswith("tinygrad_lc.") and op not in (pick, kink, limit)
         for argument, rule in zip(op.arguments, op.rules, strict=True)
         if rule
     }

@@ -14,6 +14,7 @@ from tinygrad_lc.engine.tensor import value_of
 from tinygrad_lc.engine.walk import call_rule, walk
 from tinygrad_lc.safety.gradients import split_rules
 from tinygrad_lc.safety.kinks import kink, running_walk
+from tinygrad_lc.trees import same_kind
 
 Gradients = dict[Node, Array]
 Mask = Callable[[Node], Any]
@@ -69,8 +70,6 @@ class Care:
     def call(
         self, node: Node, position: int, rule: Rule, g: Array, call_rule: Rule = call_rule
     ) -> Array:
-        if isinstance(g, tuple):
-            return call_rule(node, position, rule, g)
         if not is_finite(g):
             g = _zeroed(g, self.still(node))
         if node.op is kink:
@@ -79,10 +78,10 @@ class Care:
         if is_finite(returned):
             return returned
         returned = _zeroed(returned, _left_out(node, position, rule))
-        is_zero = value_of(g) == 0
-        if is_finite(returned) or not is_zero.any():
+        if is_finite(returned) or not _has_zero(g):
             return returned
-        idle = is_zero & (self.still(node) | ~self.used[node])
+        still = self.still(node)
+        idle = _each(lambda g, used: (value_of(g) == 0) & (still | ~used), g, self.used[node])
         if _is_entrywise(node, returned):
             return _zeroed(returned, idle)
         with suppress(Exception):  # a rule may refuse values that its forward did not make
@@ -100,10 +99,10 @@ class Care:
 
         Those are the entries that come out the same whatever number is put in its place.
         """
-        upstream = np.where(idle, 0, np.random.default_rng(0).uniform(1, 2, g.shape))
+        uniform = np.random.default_rng(0).uniform
+        upstream = _each(lambda g, idle: (uniform(1, 2, g.shape) * ~idle).astype(g.dtype), g, idle)
         one, other = (
-            self._try(node, position, "mend", upstream.astype(g.dtype), filler)
-            for filler in (0.625, 0.875)
+            self._try(node, position, "mend", upstream, filler) for filler in (0.625, 0.875)
         )
         mended = (one == other) & np.isfinite(one) & ~np.isfinite(value_of(returned))
         if not mended.any():
@@ -138,7 +137,7 @@ class Care:
             for node, g in self.seeds.items()
         }
         reached = walk(self.order, poison, set(self.order), self._spread)
-        return {node: g != 0 for node, g in reached.items() if is_float(g)}
+        return {node: _each(lambda part: part != 0, g) for node, g in reached.items()}
 
     def _spread(self, node: Node, position: int, rule: Rule, g: Array) -> Array:
         if node.op is kink:
@@ -150,13 +149,24 @@ class Care:
             returned = _zeroed(returned, _left_out(node, position, rule))
             if _is_entrywise(node, returned):
                 return _zeroed(returned, g == 0)
-            if is_float(g) and (g == 0).any():
-                zeros = np.zeros_like(g)
+            if _has_zero(g):
+                zeros = _each(np.zeros_like, g)
                 if not is_finite(call_rule(node, position, self._rule(node, position, 0), zeros)):
                     return self._try(node, position, "spread", g, 0.625)  # its slopes are NaN too
             return returned
         except Exception:  # a rule that refuses NaN tells us nothing, so all may be in use
             return np.full_like(node.args[position], np.nan)
+
+
+def _each(function: Callable[..., Array], first: Any, *others: Any) -> Any:
+    """The function of some arrays, or of each part where an op has several results."""
+    if isinstance(first, tuple):
+        return same_kind(first, list(map(function, first, *others)))
+    return function(first, *others)
+
+
+def _has_zero(g: Any) -> bool:
+    return any(np.any(value_of(part) == 0) for part in (g if isinstance(g, tuple) else [g]))
 
 
 def _is_entrywise(node: Node, returned: Array) -> bool:
@@ -180,4 +190,4 @@ def _filling(rule: Rule, filler: float) -> Rule:
     def fill(x: Any) -> Any:
         return x if is_finite(x) else np.where(np.isfinite(value_of(x)), x, filler)
 
-    return lambda g, *values, **settings: rule(g, *map(fill, values), **settings)
+    return lambda g, *values, **settings: rule(g, *[_each(fill, x) for x in values], **settings)
