@@ -330,3 +330,8 @@ def test_a_step_that_rounding_swallows_is_not_taken_for_stillness():
         tg.grad(lambda x: np.arccos(1 - 1e-20 * x) ** 2)(0.0)
     slope = tg.grad(lambda x: np.arccos(1 - 1e-6 * x) ** 2)(np.float32(0))
     assert_allclose(slope, 2e-6, 1e-5)
+
+
+def test_the_stepper_does_not_blame_a_rule_for_a_limit():
+    trace = tg.explain(lambda w: np.exp(np.log(w)).sum(), np.array([0.0, 1]))
+    assert "its gradient is a limit" in str(trace.why("w", 0))

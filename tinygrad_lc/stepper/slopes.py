@@ -44,8 +44,15 @@ def one_hot(size: int, at: int) -> np.ndarray:
 
 
 def times(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """A product in which 0 wins over inf and NaN, as it does in the engine."""
+    """A product in which 0 wins over inf and NaN, as it does for an entry that is not used."""
     return np.where((a == 0) | (b == 0), 0.0, a * b)
+
+
+def mismatch(slopes: np.ndarray) -> UnknownSlopes:
+    """Why these slopes times the upstream do not give what the rule sent."""
+    if np.isfinite(slopes).all():
+        return UnknownSlopes("its rule is not linear in g, so check it with tg.gradcheck")
+    return UnknownSlopes("a slope is not finite here, so its gradient is a limit and no product")
 
 
 class Slopes:

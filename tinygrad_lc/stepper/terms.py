@@ -5,7 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tinygrad_lc.stepper.scattered import entries_of
-from tinygrad_lc.stepper.slopes import Slopes, UnknownSlopes, adds_up, flat, one_hot, times
+from tinygrad_lc.stepper.slopes import (
+    Slopes,
+    adds_up,
+    flat,
+    mismatch,
+    one_hot,
+    times,
+)
 from tinygrad_lc.stepper.steps import Input, Step, size_of
 
 
@@ -36,7 +43,7 @@ def terms_of(step: Step, received: Input, entries: np.ndarray, effort: int) -> T
     upstream = g[sources].astype(float)
     totals = entries_of(received._compact_contribution, entries[: len(sources)])
     if not adds_up(times(upstream, factors), totals, step.upstream):
-        raise UnknownSlopes("its rule is not linear in g, so check it with tg.gradcheck")
+        raise mismatch(factors)
     return Terms(sources, upstream, factors)
 
 

@@ -16,7 +16,16 @@ import numpy as np
 from tinygrad_lc.arrays.sparse import Sparse
 from tinygrad_lc.stepper.excerpts import subscript
 from tinygrad_lc.stepper.scattered import entries_of
-from tinygrad_lc.stepper.slopes import Slopes, UnknownSlopes, adds_up, flat, one_hot, reach, times
+from tinygrad_lc.stepper.slopes import (
+    Slopes,
+    UnknownSlopes,
+    adds_up,
+    flat,
+    mismatch,
+    one_hot,
+    reach,
+    times,
+)
 from tinygrad_lc.stepper.steps import BackwardPass, Input, Step, Variable, size_of
 from tinygrad_lc.stepper.verdict import MAX_LISTED, Breakdown, Obstacle, Path, Why
 
@@ -119,7 +128,7 @@ class _Search:
             moved = self._slopes[use].push(nudge)
             terms = times(moved, flat(step.upstream))
             if not adds_up(terms, self._share(use, nudge), step.upstream):
-                raise UnknownSlopes("its rule is not linear in g, so check it with tg.gradcheck")
+                raise mismatch(moved)
         except UnknownSlopes as reason:
             self.notes[f"Could not look inside {step.op} (step {step.index + 1}): {reason}."] = None
             return None
