@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tinygrad_lc import losses, ops, wiring
+from tinygrad_lc.arrays.advice import instead_of as _instead_of
 from tinygrad_lc.arrays.conversion import LostGradientError, tensor
 from tinygrad_lc.arrays.dispatch import UnsupportedError, op
 from tinygrad_lc.arrays.sparse import Sparse
@@ -48,7 +49,7 @@ def __getattr__(name: str) -> Any:
     if name in _LAZY_MODULES:
         return importlib.import_module(f"{__name__}.{name}")
     if name not in _LAZY_NAMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}{_instead_of(name)}")
     found = getattr(importlib.import_module(f"{__name__}.{_LAZY_NAMES[name]}"), name)
     globals()[name] = found
     return found

@@ -77,6 +77,10 @@ def test_a_function_that_closes_over_its_parameters_is_refused():
     for point in (W, X, np.zeros(6), {"W": X, "b": X * 2}):
         with pytest.raises(tg.LostGradientError, match="ignores an argument"):
             tg.grad(lambda _: np.sum(W * b))(point)
+    with pytest.raises(tg.LostGradientError, match="ignores an argument"):
+        tg.grad(lambda _: np.sum(W * b).item())(X)
+    with tg.no_grad(), pytest.raises(tg.LostGradientError, match="ignores an argument"):
+        tg.grad(lambda _: np.sum(W * b))(X)
     for point in ([W, b], [X, X * 2]):
         with pytest.raises(tg.LostGradientError, match="ignores an argument"):
             tg.grad(lambda p: np.sum(p[0] * b))(point)
@@ -246,6 +250,15 @@ def test_a_work_buffer_gives_arrays_and_keeps_no_old_calls():
         assert_array_equal(found, [1, -6, 0])
         sizes.append(len(ancestors([node_of(work)])))
     assert sizes[4] <= sizes[1]
+    assert float(f(X)) == 9.25
+
+
+def test_a_work_buffer_may_be_overwritten_after_backward():
+    work, w = tnp.zeros(3), tg.tensor(X, requires_grad=True)
+    for _ in range(3):
+        work[:] = w * 2
+        np.sum(work).backward()
+    assert_array_equal(w.grad, [6, 6, 6])
 
 
 def test_the_graph_is_searched_as_often_for_many_leaves_as_for_few(monkeypatch):

@@ -141,6 +141,20 @@ ATTRIBUTES = {
 }  # fmt: skip
 
 
+FUNCTIONS = {
+    "cat": "np.concatenate", "randn": "np.random.randn", "rand": "np.random.rand",
+    "from_numpy": "tg.tensor", "manual_seed": "tg.seed", "autograd": "tg.grad",
+    "inference_mode": "tg.no_grad", "softmax": "tg.ops.softmax", "relu": "tg.ops.relu",
+}  # fmt: skip
+
+
+def instead_of(name: str) -> str:
+    """The end of the message for `tg.zeros`, `tg.cat` and their like."""
+    if name in FUNCTIONS:
+        return f". Use {FUNCTIONS[name]}."
+    return f". Use np.{name}: NumPy's functions take tensors." if name in np.__all__ else ""
+
+
 def refuse_pytorch_keywords(function: str, keywords: Any) -> None:
     if habits := [
         f"{name}= is PyTorch's. {KEYWORDS[name]}" for name in keywords if name in KEYWORDS

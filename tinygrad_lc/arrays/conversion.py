@@ -92,8 +92,9 @@ def has_slope(item: Any) -> bool:
     seen = {None, *pending}
     for node in pending:  # grows as we go
         if not node.parents:
-            return True
-        if not (node.op.is_built_in and node.op.name in STEP_OPS):
+            if getattr(node, "is_open", True):  # else the argument of a transform that has returned
+                return True
+        elif not (node.op.is_built_in and node.op.name in STEP_OPS):
             pending += (fresh := set(node.parents) - seen)
             seen |= fresh
     note_reading(item)

@@ -19,13 +19,15 @@ _imported = cache(pkgutil.resolve_name)
 class UnsupportedError(TypeError):
     """A function or keyword that has no gradient here."""
 
-    def __init__(self, what: str) -> None:
-        super().__init__(what)
+    def __init__(self, what: str, fix: str | None = None) -> None:
+        super().__init__(what, fix)
 
     def __str__(self) -> str:
-        return (
-            f"{self.args[0]} is not supported on tensors. Write it with supported functions, give "
-            "it a backward rule with @tg.op, or pass t.numpy() if no gradient should flow."
+        what, fix = self.args
+        return f"{what} is not supported on tensors. " + (
+            fix
+            or "Write it with supported functions, give it a backward rule with @tg.op, or pass "
+            "t.numpy() if no gradient should flow."
         )
 
 

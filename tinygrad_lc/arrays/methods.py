@@ -187,7 +187,9 @@ class ArrayMethods:
         return Flat(self)
 
     def view(self, *args: Any, **kwargs: Any) -> Any:
-        raise UnsupportedError("ndarray.view (use .reshape() or .astype())")
+        raise UnsupportedError(
+            "t.view", "For a shape, as in PyTorch, use t.reshape; for a dtype, t.astype."
+        )
 
 
 class Flat:

@@ -15,7 +15,7 @@ from tinygrad_lc.arrays.standins import as_array
 from tinygrad_lc.arrays.sums import scatter_dtype, summed_to
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.hooks import interpreter
-from tinygrad_lc.engine.tensor import Tensor, value_of
+from tinygrad_lc.engine.tensor import Tensor, node_of, value_of
 from tinygrad_lc.ops.shortcuts import add_at
 
 
@@ -129,6 +129,10 @@ def _read(x: Tensor, index: Any) -> Array:
     return getitem(x, *_parts(index))
 
 
+def _is_all(part: Any) -> bool:
+    return part is ... or (type(part) is slice and part == slice(None))
+
+
 @implements(operator.setitem)
 def _assign(x: Tensor, index: Any, value: Any) -> None:
     value = operand(value)
@@ -136,6 +140,8 @@ def _assign(x: Tensor, index: Any, value: Any) -> None:
     parts = tuple(_parts(index))
     if interpreter.get():  # it decides for itself which copies to spare
         x._write(setitem(x, value, *parts))
+    elif not x.link and (node := node_of(x)) and node.freed and all(map(_is_all, parts)):
+        x._write(setitem(x.detach(), value, *parts))  # a work buffer, with nothing left of its past
     else:
         plain_index = _in_row_order(tuple(map(value_of, parts)))
         drafts.write(x, plain_index, value, lambda: x._write(setitem(x, value, *parts)))

@@ -37,8 +37,13 @@ def checked_run(f: Function, primals: Sequence[Any], has_aux: bool, others: Any 
     run = Run(f, primals, has_aux)
     if any(reading.how for reading in run.readings):
         _refuse_lost_results(run, f, has_aux)
+        returned = set(map(id, leaves(run.returned)))
+        taken = [r.node for r in run.readings if r.node and id(r.value) in returned]
+        if taken and not run.used and readings.get() is None:  # `return model(X).item()`
+            graph = ancestors(taken, run.start)
+            _refuse_closure(run, others, taken, run.outside_of(graph))
     if run.outside and readings.get() is None:  # an outer transform's values are there to be used
-        _refuse_closure(run, others)
+        _refuse_closure(run, others, [*filter(None, map(node_of, leaves(run.out)))], run.outside)
     return run
 
 
@@ -95,7 +100,7 @@ def _refuse_reading(reading: Reading) -> None:
     )
 
 
-def _refuse_closure(run: Run, others: Any) -> None:
+def _refuse_closure(run: Run, others: Any, results: list[Node], outside: list[Node]) -> None:
     """Refuse a function that ignores its argument, and reads tracked tensors from outside."""
     if run.used.issuperset(run.inputs):
         return
@@ -108,9 +113,10 @@ def _refuse_closure(run: Run, others: Any) -> None:
     ]
     given = {node_of(x) for x in leaves(others) if isinstance(x, Tensor)}
     entries = {parent for node in run.inputs for parent in node.parents}
-    direct = {p for node in run.used.difference(run.inputs) for p in node.parents or ()}
-    direct.update(map(node_of, leaves(run.out)))
-    closed_over = [node for node in run.outside if node in direct and node not in given]
+    graph = set(ancestors(results, run.start))
+    direct = {p for node in graph.difference(run.inputs) for p in node.parents or ()}
+    direct.update(results)
+    closed_over = [node for node in outside if node in direct and node not in given]
     if (closed_over and ignored and len(ignored) == len(run.inputs)) or any(
         (other in entries and other is node_of(primal)) or _is_copy(node, other)
         for primal, node in ignored

@@ -69,8 +69,8 @@ class Run:
 
         graph = ancestors(filter(None, map(node_of, leaves(self.out))), self.start)
         self.used = set(graph)
-        self.outside = self._outside(graph) if is_recording.get() else []
-        self.is_nested = bool(self.outside)
+        self.outside = self.outside_of(graph)
+        self.is_nested = bool(self.outside and is_recording.get())
         self.reached = self.descendants(graph)
         self.aux = self.release(aux) if has_aux else None
 
@@ -97,7 +97,7 @@ class Run:
         self.inputs.append(node)
         return wrap(node.value, node)
 
-    def _outside(self, graph: list[Node]) -> list[Node]:
+    def outside_of(self, graph: list[Node]) -> list[Node]:
         """The nodes through which someone outside this run may ask for a gradient."""
         edge = [node for node in graph if node.op is None or node.number < self.start]
         spent: set[Node] = set()
@@ -113,7 +113,7 @@ class Run:
         """Plain arrays for tensors, except those that depend on a tensor tracked outside."""
         nodes = [node for leaf in leaves(tree) if (node := node_of(leaf))]
         graph = ancestors(nodes, self.start) if nodes and is_recording.get() else []
-        tracked = set(self._outside(graph))
+        tracked = set(self.outside_of(graph))
         for node in reversed(graph) if tracked else ():
             if not tracked.isdisjoint(node.parents or ()):
                 tracked.add(node)
