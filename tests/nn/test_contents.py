@@ -204,3 +204,13 @@ def test_a_global_layer_and_one_in_an_object_array_are_saved(tmp_path):
     tg.optim.SGD([*net.parameters(), *GLOBAL_NORM.parameters()], lr=1).step()
     tg.load(tmp_path / "net.npz", into=net)
     np.testing.assert_equal((GLOBAL_NORM.state_dict(), net.grid[0, 1].state_dict()), expected)
+
+
+def test_layers_in_rarer_containers_are_saved():
+    pd = pytest.importorskip("pandas")
+    net, cached = nn.Module(), nn.Linear(2, 2)
+    net.chain = collections.ChainMap({"a": nn.Linear(2, 2)})
+    net.view = {"a": nn.Linear(2, 2)}.values()
+    net.series = pd.Series([[nn.Linear(2, 2)], None])
+    net.get = functools.cache(lambda: cached)
+    assert len(net.state_dict()) == 8

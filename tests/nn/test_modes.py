@@ -90,3 +90,15 @@ def test_a_loop_beside_a_prediction_trains_or_is_refused():
     with ThreadPoolExecutor(1) as pool:
         tg.predict(model, X)
     assert norm.num_batches_tracked == 1
+
+
+GLOBAL_PART = nn.Sequential(nn.Dropout(), nn.BatchNorm1d(2))
+
+
+def test_predict_switches_a_global_layer_too():
+    class Net(nn.Module):
+        def forward(self, x):
+            return GLOBAL_PART(x)
+
+    assert_equal(tg.predict(Net(), X), tg.predict(GLOBAL_PART, X))
+    assert GLOBAL_PART.training and GLOBAL_PART[1].num_batches_tracked == 0

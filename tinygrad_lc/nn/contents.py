@@ -28,7 +28,8 @@ from tinygrad_lc.trees import Children, Path, children, dotted, walk
 MAX_HOPS = 3  # objects in a row, other than records. Further on lies the rest of the program
 MAX_ITEMS = 1000  # a longer list or dict holds data, unless it holds layers or tensors itself
 _OPENED = ("function", "method", "partial", "SimpleNamespace", "Namespace", "deque", "UserDict",
-           "UserList", "mappingproxy", "ndarray")  # of the closed classes  # fmt: skip
+           "UserList", "mappingproxy", "ndarray", "Series", "ChainMap", "dict_values",
+           "odict_values", "_lru_cache_wrapper")  # of the closed classes  # fmt: skip
 _CLOSED = {*sys.stdlib_module_names, "numpy", "pandas", "torch", "tinygrad_lc"}
 _CONTAINERS = (dict, list, tuple, set, frozenset)
 _cached: Any = lru_cache(maxsize=512)
@@ -216,10 +217,13 @@ def _hidden_in(item: Any) -> list[tuple[Any, Any]]:
         pairs = [("self", item.__self__)]
     elif isinstance(item, partial):
         pairs = [("func", item.func), *enumerate(item.args), *item.keywords.items()]
-    elif isinstance(item, np.ndarray):
-        entries = enumerate(item.flat) if item.dtype == object else ()
-        pairs = [pair for pair in entries if callable(pair[1]) or isinstance(pair[1], Tensor)]
-    elif isinstance(item, deque):
+    elif isinstance(item, np.ndarray) or type(item).__module__.startswith("pandas"):
+        entries = np.asarray(item).ravel() if getattr(item, "dtype", None) == "O" else np.empty(0)
+        is_short = entries.size <= MAX_ITEMS
+        pairs = [
+            (i, x) for i, x in enumerate(entries) if is_short or isinstance(x, Holder | Tensor)
+        ]
+    elif isinstance(item, deque | type({}.values())):
         pairs = enumerate(item) if len(item) <= MAX_ITEMS else ()
     else:
         pairs = item.items() if isinstance(item, MappingProxyType) else _attributes(item)

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from tinygrad_lc.nn.contents import Holder, saved_contents
+
 _local: ContextVar[dict[int, bool]] = ContextVar("local_modes", default={})  # noqa: B039
 _open: dict[int, list[tuple[Any, dict[int, bool]]]] = {}  # each thread's blocks: model and modes
 _lock = threading.RLock()  # no block opens or closes while a worker looks at the other threads
@@ -44,6 +46,10 @@ def in_mode(model: Any, training: bool) -> Iterator[None]:
     A frozen part that is in `eval()` stays there, or its batch statistics would go on changing.
     """
     modules = list(model.modules())  # held, so that their ids stay theirs
+    outside: list[Any]
+    outside = [] if training else [x for _, x in saved_contents(model) if isinstance(x, Holder)]
+    outside = outside[len(modules) :]  # such as a global that `forward` calls
+    modules += outside
     own = {id(module): vars(module).get("training", type(module).training) for module in modules}
     token = _local.set(own | _local.get())
     thread = threading.get_ident()
@@ -51,7 +57,8 @@ def in_mode(model: Any, training: bool) -> Iterator[None]:
     try:
         frozen = [part for part in modules if training and not part.training and _is_frozen(part)]
         kept = {id(module): module.training for part in frozen for module in part.modules()}
-        model.train(training)
+        for module in [model, *outside]:
+            module.train(training)
         _local.get().update(kept)
         with _lock:
             _open[thread] = [*outer, (model, _local.get())]
