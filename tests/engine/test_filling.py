@@ -49,6 +49,7 @@ class Fills(RuleBasedStateMachine):
     )
     def start(self, shape, order, is_constant, copied_writes, few_parents):
         self.limits = {"SMALL": 0, "COPIED_WRITES": copied_writes, "FEW_PARENTS": few_parents}
+        self.limits["MANY_ARGUMENTS"] = 3
         self.point, self.direction = np.random.default_rng(0).normal(size=(2, *shape))
         self.begin = lambda x: [(np.ones_like(x) if is_constant else x).copy(order), x * 1]
         self.arrays, self.statements = self.begin(self.point), []
@@ -387,6 +388,17 @@ def test_a_read_of_many_writes_costs_a_copy_and_not_a_parent_each():
     for i in range(1, n):
         y[i] = k * np.mean(y[:i])
     assert sum(len(node.parents) for node in ancestors([node_of(y)])) < 30 * n
+
+
+@pytest.mark.parametrize("loop", [reading_what_was_not_written, long_rows_by_two_indices])
+def test_no_node_has_an_argument_for_each_turn(loop):
+    """The walk's time grows as the square of a node's arguments."""
+    k = tg.tensor(0.3, requires_grad=True)
+    slope = tg.grad(loop)(k, 600)
+    assert max(len(node.args) for node in ancestors([node_of(slope)])) < 300
+    slope.backward()
+    central = (tg.grad(loop)(0.3 + 1e-6, 600) - tg.grad(loop)(0.3 - 1e-6, 600)) / 2e-6
+    assert k.grad == pytest.approx(central, rel=1e-5)
 
 
 def test_a_gradient_inside_the_loop_leaves_the_draft_open():

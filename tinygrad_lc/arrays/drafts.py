@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.arrays.assembly import assemble
+from tinygrad_lc.arrays.sparse import MANY_ARGUMENTS
 from tinygrad_lc.arrays.views import View
 from tinygrad_lc.engine import hooks
 from tinygrad_lc.engine.graph import Array, Node, current_stage, is_recording, next_number
@@ -30,7 +31,10 @@ FEW_PARENTS = 16
 class Draft:
     """The link of a tensor that was written by index, and has not been used whole since."""
 
-    __slots__ = ("array", "entries_read", "is_open", "origins", "reads", "starts", "writes")
+    __slots__ = (
+        "array", "entries_read", "is_open", "origins", "reads", "recorded_writes", "starts",
+        "writes",
+    )  # fmt: skip
 
     def __init__(self, array: np.ndarray, writes: int) -> None:
         self.array = array
@@ -39,7 +43,7 @@ class Draft:
         self.origins: Any = None  # as `assemble` takes them, if the writes are being recorded
         self.starts = [0, array.size]  # where each source's numbers begin, and the next one's will
         self.reads: list[tuple[Node, Any]] = []  # since the last write, each with its origins
-        self.entries_read = 0
+        self.entries_read = self.recorded_writes = 0
 
     def catch_up(self, tensor: Tensor) -> None:
         """Someone takes the whole array, and may keep it."""
@@ -94,6 +98,9 @@ class Draft:
 
     def add_source(self, whole: Node, value: Array, parent: Node | None) -> Any:
         """Make a value an argument of the tensor's node, and return the numbers of its entries."""
+        if self.recorded_writes and not self.recorded_writes % MANY_ARGUMENTS:
+            self._bundle(whole, MANY_ARGUMENTS)
+        self.recorded_writes += 1
         start = self.starts[-1]
         self.starts.append(start + value.size)
         whole.args.append(value)
@@ -101,6 +108,17 @@ class Draft:
         whole.number, whole.stage = next_number(), current_stage.get()  # newer than its parents
         whole.call_site = hooks.call_site()
         return np.arange(start, start + value.size).reshape(value.shape) if value.ndim else start
+
+    def _bundle(self, whole: Node, count: int) -> None:
+        """Join the latest sources into one, whose entries keep their numbers."""
+        sources, parents = whole.args[-count:], whole.parents[-count:]
+        joined, node = np.concatenate(sources, axis=None, dtype=self.array.dtype), None
+        if any(parents):
+            settings = {"origins": np.arange(joined.size), "dtype": joined.dtype}
+            node = Node(joined, assemble, sources, settings, parents)
+            node.call_site = whole.call_site
+        whole.args[-count:], whole.parents[-count:] = [joined], [node]
+        del self.starts[-count:-1]
 
 
 def _parts_of(tensor: Tensor) -> tuple[Tensor, View | None, Draft | None]:
@@ -195,7 +213,8 @@ def _write_in_place(
 
 def _can_grow(draft: Draft, node: Node | None) -> bool:
     """Whether the node can take one more write. Walks pay for each source, so there is a limit."""
-    return node is not None and len(node.args) <= draft.array.size and draft.release_reads(node)
+    has_room = draft.recorded_writes < 2 * draft.array.size
+    return node is not None and has_room and draft.release_reads(node)
 
 
 def _open(base: Tensor, is_recorded: bool) -> Draft:

@@ -1,11 +1,17 @@
 """Gradients that are not written out yet: mostly zeros, or a sum kept in a wider dtype."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from tinygrad_lc.arrays.dispatch import IMPLEMENTATIONS
 from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.engine.hooks import interpreter
+from tinygrad_lc.engine.tensor import Tensor
+
+# The walk hands all of a node's arguments to the rule for each, so very many are joined in groups.
+MANY_ARGUMENTS = 128
 
 EVERYWHERE = (...,)  # the index of a whole total, which is float64 until it is written out
 
@@ -42,6 +48,9 @@ class Sparse:
                 is_new = part.index not in used
                 used[part.index] = part.values if is_new else used[part.index] + part.values
             return tuple(used[k] if k in used else np.zeros_like(x) for k, x in enumerate(like))
+        is_recorded = len(parts) > MANY_ARGUMENTS and any(type(p.values) is Tensor for p in parts)
+        if is_recorded and like.ndim and not interpreter.get():
+            parts = _in_groups(parts, like.shape)
         scattered = IMPLEMENTATIONS[Sparse].call(
             *[part.values for part in parts],
             indices=[part.index for part in parts],
@@ -59,6 +68,20 @@ def add(total: Array, gradient: Array) -> Array:
         return Sparse(EVERYWHERE, total.values + gradient)
     wide = gradient.astype(np.float64)
     return Sparse(EVERYWHERE, dense(total, wide) + wide)
+
+
+def _in_groups(parts: list[Sparse], shape: tuple[int, ...]) -> list[Sparse]:
+    """The same sum in fewer parts."""
+    numbers, groups = np.arange(math.prod(shape)).reshape(shape), []
+    for start in range(0, len(parts), MANY_ARGUMENTS):
+        places, values = [], []
+        for part in parts[start : start + MANY_ARGUMENTS]:
+            places.append(picked := numbers[part.index])
+            is_whole = np.shape(part.values) == picked.shape
+            values.append(part.values if is_whole else np.broadcast_to(part.values, picked.shape))
+        index = np.unravel_index(np.concatenate(places, axis=None), shape)
+        groups.append(Sparse(index, np.concatenate(values, axis=None)))
+    return groups
 
 
 def dense(gradient: Array, like: Array) -> Array:
