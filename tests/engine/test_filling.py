@@ -401,6 +401,33 @@ def test_no_node_has_an_argument_for_each_turn(loop):
     assert k.grad == pytest.approx(central, rel=1e-5)
 
 
+@pytest.mark.parametrize("read", [np.sum, lambda work: work[3] * work[9] + work[8:10].sum()])
+def test_a_work_buffer_serves_one_gradient_after_another(read):
+    work = tg.tensor(np.zeros(100))
+
+    def f(x, work=work):
+        for i in range(10):
+            work[i] = x * x * i
+        return read(work)
+
+    for x in (1.0, 2.0, 3.0):
+        slope = tg.grad(f)(x)
+        assert not isinstance(slope, tg.Tensor)
+        assert slope == pytest.approx(f(x + 1e-20j, np.zeros(100, complex)).imag * 1e20)
+
+
+def test_an_infinite_slope_that_was_overwritten_does_not_count():
+    def f(x):
+        y = np.zeros_like(x)
+        for i in range(300):
+            y[i] = np.sqrt(x[299 - i])
+        y[-1] = 0
+        return y.sum()
+
+    x = np.arange(300.0)
+    assert_allclose(tg.grad(f)(x), [0, *0.5 / np.sqrt(x[1:])])
+
+
 def test_a_gradient_inside_the_loop_leaves_the_draft_open():
     def descend(start):
         y = np.zeros_like(start, shape=100)
