@@ -416,6 +416,14 @@ def test_a_work_buffer_serves_one_gradient_after_another(read):
         assert slope == pytest.approx(f(x + 1e-20j, np.zeros(100, complex)).imag * 1e20)
 
 
+def test_a_buffer_that_is_only_indexed_can_be_overwritten_after_each_backward_pass():
+    k, work = tg.tensor(2.0, requires_grad=True), tg.tensor(np.zeros(100))
+    for _ in range(8):
+        work[:] = k * k
+        work[3].backward()
+    assert k.grad == 8 * 4
+
+
 def test_an_infinite_slope_that_was_overwritten_does_not_count():
     def f(x):
         y = np.zeros_like(x)

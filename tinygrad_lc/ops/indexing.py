@@ -140,7 +140,7 @@ def _assign(x: Tensor, index: Any, value: Any) -> None:
     parts = tuple(_parts(index))
     if interpreter.get():  # it decides for itself which copies to spare
         x._write(setitem(x, value, *parts))
-    elif not x.link and (node := node_of(x)) and node.freed and all(map(_is_all, parts)):
+    elif all(map(_is_all, parts)) and (node := node_of(x)) and node.freed and not x.link:
         x._write(setitem(x.detach(), value, *parts))  # a work buffer, with nothing left of its past
     else:
         plain_index = _in_row_order(tuple(map(value_of, parts)))
