@@ -41,9 +41,16 @@ def user_frame() -> FrameType:
     while _is_our_file[frame.f_code.co_filename] and frame.f_back:
         frame = frame.f_back
     above: FrameType | None = frame
-    while above and above.f_code.co_filename.startswith(_library_folders()):
+    while above and _is_in_a_library(above):
         above = above.f_back
     return above or frame
+
+
+def _is_in_a_library(frame: FrameType) -> bool:
+    """The usual ones are known by name, since they may be installed in any folder."""
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    is_usual = package in ("numpy", "scipy", "pandas", "matplotlib", "sklearn")
+    return is_usual or frame.f_code.co_filename.startswith(_library_folders())
 
 
 @cache
