@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygrad_lc.arrays.conversion import is_tracked
+from tinygrad_lc.compiler.backends import chosen_backend, prepared
 from tinygrad_lc.compiler.names import term_of
 from tinygrad_lc.compiler.program import RETURN, CompileError, Deviation, Program, form_of
 from tinygrad_lc.compiler.purity import Purity
 from tinygrad_lc.compiler.runner import CONTEXT, MISMATCH, Runner, as_tensor
-from tinygrad_lc.compiler.simplify import simplify, with_own_results
+from tinygrad_lc.compiler.simplify import simplify
 from tinygrad_lc.compiler.trace import Trace
 from tinygrad_lc.compiler.tracers import Tracer
-from tinygrad_lc.compiler.tune import tune
 from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.tensor import Tensor, node_of, value_of, wrap
 from tinygrad_lc.trees import is_named_tuple, leaves, map_nested, parts_of
@@ -36,10 +36,11 @@ class Compiled:
 
     __wrapped__: Callable[..., Any]
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], backend: str | None = None) -> None:
         if not callable(function):
             raise TypeError(f"tg.compile needs a function, not {type(function).__name__}.")
         functools.update_wrapper(self, function, updated=())
+        self.backend = chosen_backend(backend)
         self.traces = 0  # how many programs were made
         self.eager_calls = 0  # how many calls no program could serve
         self._entries: tuple[_Entry, ...] = ()  # latest first; replaced whole, so threads can share
@@ -53,7 +54,7 @@ class Compiled:
         if np.memmap in map(type, parts_of((args, kwargs))):  # an array, whose memory is a file
             args, kwargs = map_nested(_without_memmap, (args, kwargs))
             return self(*args, **kwargs)
-        entry = contextvars.Context().run(_compile, self.__wrapped__, args, kwargs)
+        entry = contextvars.Context().run(_compile, self.__wrapped__, args, kwargs, self.backend)
         self.traces += 1
         result = self._run(entry, args, kwargs)
         return self._eagerly(args, kwargs) if result is MISMATCH else result  # a thread's change
@@ -103,17 +104,19 @@ class Compiled:
         return Compiled, (self.__wrapped__,)
 
 
-def compile(function: Callable[..., Any]) -> Compiled:
+def compile(function: Callable[..., Any], backend: str | None = None) -> Compiled:
     """Turn a pure function, such as `tg.value_and_grad(f)`, into straight-line NumPy.
 
     It is traced on the first call with each set of shapes and dtypes. After a call, `.source` is
     the code. What cannot be shown to be pure is refused with a `CompileError`.
     """
-    return Compiled(function)
+    return Compiled(function, backend)
 
 
 @np.errstate(all="call", call=lambda *_: None)  # quiet, yet not "ignore": see Term.silenced
-def _compile(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> _Entry:
+def _compile(
+    function: Callable[..., Any], args: Any, kwargs: dict[str, Any], backend: str
+) -> _Entry:
     purity = Purity()
     twin = purity.admit(function, getattr(function, "__name__", type(function).__name__))
     admitted = _admitted(purity, (args, kwargs))
@@ -136,7 +139,7 @@ def _compile(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) ->
     runner.expect_unchanged(purity.watched.values())
     runner.expect("args", args, arguments[0])
     runner.expect("kwargs", kwargs, arguments[1])
-    runner.compute(with_own_results(tune(program)))
+    runner.compute(prepared(program, backend))
     return _Entry(runner.function(), program, arguments, purity.sees_aliases)
 
 

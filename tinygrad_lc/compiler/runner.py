@@ -1,6 +1,7 @@
 """A program as a Python function, which first checks that a call is one that it was traced for."""
 
 import contextvars
+import functools
 import math
 import operator
 import sys
@@ -59,6 +60,8 @@ class Runner(Emitter):
     def literal(self, item: Any) -> str:
         name = f"k{len(self.scope)}"
         self.scope[name] = item
+        if hasattr(item, "on_built"):  # a kernel, whose machine code then takes its place
+            item.on_built = functools.partial(self.scope.__setitem__, name)
         return name
 
     def _require(self, condition: str) -> None:

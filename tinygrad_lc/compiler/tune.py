@@ -37,6 +37,10 @@ _BLAS = (np.dtype(np.float32), np.dtype(np.float64))
 _REDUCERS = {np.sum: np.add, np.max: np.maximum, np.min: np.minimum}
 
 
+def folded(program: Program) -> Program:
+    return pruned(rewritten(program, [_folded]))
+
+
 def tune(program: Program) -> Program:
     labels = _Labels()
     program = pruned(rewritten(program, [_folded, labels.checked, labels.looked_up, _sum]))

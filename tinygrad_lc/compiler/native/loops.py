@@ -1,0 +1,188 @@
+"""The loop language. Every shape and stride is known, and strides count entries."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Shape = tuple[int, ...]
+BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
+ARITHMETIC = {"add", "subtract", "multiply", "divide", "sqrt", "cast"}  # can overflow, or the like
+
+
+@dataclass(eq=False)
+class Buffer:
+    size: int
+    constant: np.ndarray | None = None
+
+
+# ---- expressions. All the parts of one have the same shape: broadcasting is a stride of 0.
+
+
+class View(NamedTuple):
+    shape: Shape
+    dtype: np.dtype
+    buffer: Any
+    strides: Shape
+    offset: int = 0
+
+
+class Number(NamedTuple):
+    shape: Shape
+    dtype: np.dtype
+    bits: bytes  # which tell 0.0 from -0.0
+
+
+class Apply(NamedTuple):
+    """An operation on each entry. "fetch" reads the view `args[0]`, `args[1]` entries further on."""
+
+    shape: Shape
+    dtype: np.dtype
+    operation: str
+    args: tuple[Any, ...]
+
+
+Expr = View | Number | Apply
+
+
+def parts(expr: Expr | None) -> Iterator[Expr]:
+    if expr is not None:
+        yield expr
+        for arg in expr.args if type(expr) is Apply else ():
+            yield from parts(arg)
+
+
+def with_views(expr: Any, change: Callable[[View], View], shape: Shape) -> Any:
+    """The same arithmetic on other views, which have this shape."""
+    if type(expr) is Apply:
+        args = tuple(with_views(arg, change, shape) for arg in expr.args)
+        return Apply(shape, expr.dtype, expr.operation, args)
+    return change(expr) if type(expr) is View else expr and expr._replace(shape=shape)
+
+
+def number(value: Any, dtype: np.dtype, shape: Shape) -> Number:
+    return Number(shape, dtype, np.array(value, dtype).tobytes())
+
+
+def apply(operation: str, *args: Expr, dtype: np.dtype | None = None) -> Apply:
+    return Apply(args[0].shape, args[-1].dtype if dtype is None else dtype, operation, args)
+
+
+def cast(expr: Expr, dtype: np.dtype) -> Expr:
+    return expr if expr.dtype == dtype else apply("cast", expr, dtype=dtype)
+
+
+def broadcast(expr: Any, shape: Shape) -> Any:
+    def stretched(view: View) -> View:
+        own = zip(view.shape[::-1], view.strides[::-1], strict=True)
+        strides = [stride if size > 1 else 0 for size, stride in own] + [0] * len(shape)
+        return view._replace(shape=shape, strides=tuple(strides[: len(shape)][::-1]))
+
+    return expr if expr.shape == shape else with_views(expr, stretched, shape)
+
+
+def dense_strides(shape: Shape, order: Sequence[int]) -> Shape:
+    """The strides of an array without gaps, whose axes lie in memory in this order."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis], step = step if shape[axis] > 1 else 0, step * shape[axis]
+    return tuple(strides)
+
+
+def order_of(expr: Expr) -> list[int]:
+    """The axes from outermost to innermost, as the largest array that is read has them."""
+    views = [part for part in parts(expr) if type(part) is View]
+    strides = max((view.strides for view in views), key=np.count_nonzero, default=())
+    order = list(range(len(expr.shape)))
+    moving = [axis for axis, stride in enumerate(strides) if stride]
+    for place, axis in zip(moving, sorted(moving, key=lambda a: -abs(strides[a])), strict=True):
+        order[place] = axis
+    return order
+
+
+def viewed(view: View, function: Callable[[np.ndarray], np.ndarray]) -> View | None:
+    """What a NumPy function makes of a view, or None if it has to copy.
+
+    NumPy itself works it out, on untouched bytes, and refuses a view that leaves the buffer.
+    """
+    memory = np.empty(view.buffer.size, np.uint8)
+    result = function(np.ndarray(view.shape, np.uint8, memory, view.offset, view.strides))
+    if not np.may_share_memory(result, memory):
+        return None
+    strides = (
+        stride * (size > 1) for size, stride in zip(result.shape, result.strides, strict=True)
+    )
+    offset = result.__array_interface__["data"][0] - memory.__array_interface__["data"][0]
+    return View(result.shape, view.dtype, view.buffer, tuple(strides), offset)
+
+
+# ---- statements
+
+
+class Store(NamedTuple):
+    """`target = value`, and with no target a check that the value is true throughout.
+
+    With `reduce`, the entries that a stride of 0 sends to one place are combined by that operation.
+    With `at`, each entry goes that much further on. With `adds`, it is added to what is there.
+    """
+
+    target: View | None
+    value: Expr
+    reduce: str | None = None
+    at: Expr | None = None
+    adds: bool = False
+
+    def views(self) -> list[View]:
+        found = [part for expr in (self.value, self.at) for part in parts(expr)]
+        return [part for part in (*found, self.target) if type(part) is View]
+
+
+@dataclass
+class Loop:
+    """A nest of loops, which makes some stores for each entry of a shape."""
+
+    stores: list[Store]
+    watched: int | None  # the floating-point flags that matter, or None if it sets none
+    is_spare_copy: bool = False  # it may be left out if nothing needs the original again
+
+    def views(self) -> list[View]:
+        return [view for store in self.stores for view in store.views()]
+
+    def work(self) -> int:
+        return math.prod(self.stores[0].value.shape) * len(self.stores)
+
+
+@dataclass
+class Product:
+    """`out = a @ b`, for stacks of one shape."""
+
+    a: View
+    b: View
+    out: View
+    watched: int
+
+    def views(self) -> list[View]:
+        return [self.a, self.b, self.out]
+
+    def work(self) -> int:
+        return math.prod(self.out.shape) * self.a.shape[-1] // 8
+
+
+@dataclass
+class Call:
+    """One of NumPy's own inner loops, on arrays that are laid out alike or are one number."""
+
+    ufunc: np.ufunc
+    operands: list[View]  # the last is the result
+    watched: int
+
+    def views(self) -> list[View]:
+        return self.operands
+
+    def work(self) -> int:
+        return 4 * math.prod(self.operands[-1].shape)
+
+
+Statement = Loop | Product | Call

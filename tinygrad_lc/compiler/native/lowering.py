@@ -1,0 +1,166 @@
+"""Building statements. A value stays an expression, and so is fused, until it has to be stored."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lc.compiler.native.loops import (
+    ARITHMETIC,
+    Apply,
+    Buffer,
+    Expr,
+    Loop,
+    Number,
+    Shape,
+    Statement,
+    Store,
+    View,
+    broadcast,
+    cast,
+    dense_strides,
+    number,
+    order_of,
+    parts,
+    viewed,
+    with_views,
+)
+from tinygrad_lc.compiler.program import CONSTANT, Term
+
+MAX_PARTS = 48  # of what one loop computes, so that compiling takes time in proportion
+FLAGS = {"divide": 1, "over": 2, "invalid": 8}  # as NumPy numbers them
+
+
+class Lowering:
+    def __init__(self, inputs: dict[Term, View]) -> None:
+        self.values: dict[Term, Expr] = dict(inputs)
+        self.statements: list[Statement] = []
+        self.watched = 0  # the floating-point flags that matter to the term at hand
+        self.checked_indices: dict[tuple[Term, int], Expr] = {}
+        self._taken = {view.buffer for view in inputs.values()}  # which cannot be a result
+
+    def lower(
+        self, term: Term, rule: Callable[..., Any], users: list[Term], is_result: bool
+    ) -> None:
+        self.watched = sum(flag for error, flag in FLAGS.items() if error not in term.silenced)
+        value = rule(self)
+        if is_result:
+            value = self._as_result(value, term)
+        elif type(value) is Apply:
+            is_for_one = len(users) == 1 and users[0].silenced == term.silenced
+            if not is_for_one or _size(value) > MAX_PARTS // 2:
+                value = self.stored(value, self.order(term, value))
+        self.values[term] = value
+
+    def _as_result(self, value: Expr, term: Term) -> View:
+        """The value in a buffer of its own, laid out as NumPy would have it."""
+        order = self.order(term, value)
+        if not (
+            type(value) is View
+            and value.buffer not in self._taken
+            and value.buffer.size == math.prod(value.shape)
+            and value.strides == dense_strides(value.shape, order)
+        ):
+            value = self.stored(value, order)
+        self._taken.add(value.buffer)
+        return value
+
+    # ---- operands
+
+    def value(self, item: Any, dtype: np.dtype | None = None) -> Expr:
+        """A term or a number."""
+        if type(item) is Term and item not in self.values:
+            assert item.function is CONSTANT
+            self.values[item] = self.constant(np.asarray(item.args[0]))
+        if type(item) is not Term:
+            return number(item, np.result_type(item) if dtype is None else dtype, ())
+        return self.values[item] if dtype is None else cast(self.values[item], dtype)
+
+    def stretched(self, item: Any, dtype: np.dtype, shape: Shape) -> Expr:
+        """A term or a number, broadcast. What is computed is not computed again for each copy."""
+        value = self.value(item) if type(item) is Term else self.value(item, dtype)
+        if type(value) is Apply and math.prod(value.shape) < math.prod(shape):
+            value = self.stored(value)
+        return cast(broadcast(value, shape), dtype)
+
+    def constant(self, array: np.ndarray) -> Expr:
+        bits = array.view(f"u{array.itemsize}")
+        if bits.min() == bits.max():
+            return Number(array.shape, array.dtype, array.flat[0].tobytes())
+        buffer = Buffer(array.size, np.array(array, order="C"))
+        self._taken.add(buffer)
+        return View(array.shape, array.dtype, buffer, dense_strides(array.shape, range(array.ndim)))
+
+    def rearranged(self, value: Expr, function: Callable[..., np.ndarray], shape: Shape) -> Expr:
+        """A NumPy function that makes a view. Of a computed value, it is made of each operand."""
+        if type(value) is not Apply or math.prod(shape) <= math.prod(value.shape):
+            views = {part: viewed(part, function) for part in parts(value) if type(part) is View}
+            if None not in views.values():
+                return with_views(value, views.__getitem__, shape)  # type: ignore[arg-type]
+        return self.rearranged(self.stored(value, range(len(value.shape))), function, shape)
+
+    # ---- memory
+
+    def order(self, term: Term, like: Expr) -> Sequence[int]:
+        axes = range(len(term.shape))
+        return {"C": axes, "F": axes[::-1]}.get(term.form.order) or order_of(like)
+
+    def new(self, shape: Shape, dtype: np.dtype, order: Sequence[int] | None = None) -> View:
+        strides = dense_strides(shape, range(len(shape)) if order is None else order)
+        return View(shape, dtype, Buffer(math.prod(shape)), strides)
+
+    def stored(self, value: Expr, order: Sequence[int] | None = None) -> View:
+        target = self.new(value.shape, value.dtype, order_of(value) if order is None else order)
+        self.store(Store(target, value))
+        return target
+
+    def in_memory(self, value: Expr) -> View:
+        return value if type(value) is View else self.stored(value)
+
+    def copy_to_change(self, value: Expr) -> View:
+        target = self.new(value.shape, value.dtype, order_of(value))
+        is_whole = type(value) is View and value.strides == target.strides
+        is_spare = is_whole and value.buffer.size == target.buffer.size  # type: ignore[union-attr]
+        self.statements.append(self._loop(Store(target, value), is_spare))
+        return target
+
+    def store(self, store: Store) -> None:
+        loop, last = self._loop(store), self.statements[-1] if self.statements else None
+        if type(last) is Loop and _can_join(last, loop):
+            last.stores.append(store)
+            last.watched = loop.watched if last.watched is None else last.watched
+        else:
+            self.statements.append(loop)
+
+    def require(self, condition: Expr) -> None:
+        self.store(Store(None, condition))
+
+    def _loop(self, store: Store, is_spare_copy: bool = False) -> Loop:
+        sets_flags = any(
+            type(part) is Apply and part.operation in ARITHMETIC and part.dtype.kind == "f"
+            for part in parts(store.value)
+        ) or (store.value.dtype.kind == "f" and (store.adds or store.reduce in ARITHMETIC))
+        return Loop([store], self.watched if sets_flags else None, is_spare_copy)
+
+
+def _size(expr: Expr) -> int:
+    return sum(1 for _ in parts(expr))
+
+
+def _can_join(first: Loop, second: Loop) -> bool:
+    """Whether one pass can do both: each entry of the second needs only that entry of the first."""
+    stores, (new,) = [*first.stores, *second.stores], second.stores
+    targets = {store.target.buffer: store.target for store in first.stores if store.target}
+    fetched = [p.args[0] for p in parts(new.value) if type(p) is Apply and p.operation == "fetch"]
+    return (
+        not first.is_spare_copy
+        and (first.watched == second.watched or None in (first.watched, second.watched))
+        and all(s.value.shape == new.value.shape for s in stores)
+        and not any(s.reduce or s.at or s.adds for s in stores)
+        and len({s.target.strides for s in stores if s.target}) <= 1
+        and all(targets.get(view.buffer, view) == view for view in new.views())
+        and not any(view.buffer in targets for view in fetched)
+        and not (new.target and any(view.buffer is new.target.buffer for view in first.views()))
+        and sum(_size(store.value) for store in stores) <= MAX_PARTS
+    )
