@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-BLOCK = 128  # terms that one running sum takes. Sums of such sums are as accurate as NumPy's
-
 
 class Value(NamedTuple):
     """A register or a constant. Each value is a vector, if only of one lane."""
@@ -142,7 +140,7 @@ class Assembler:
         bits = self.emit(f"bitcast {condition} to i{condition.lanes}")
         self._branch(self.emit(f"icmp eq i{condition.lanes} {bits}, -1"), "deviate")
 
-    def loop(self, count: int, body: Callable[..., Any], carried: Sequence[Value] = ()) -> Any:
+    def loop(self, count: Any, body: Callable[..., Any], carried: Sequence[Value] = ()) -> Any:
         """`carried = body(index, *carried)` for each index below a count of at least 1."""
         if count == 1:
             return body(0, *carried)
@@ -171,22 +169,20 @@ class Assembler:
         return self.intrinsic("smin.i64", "i64", f"i64 {start}", f"i64 {size - width}")
 
     def fold(
-        self, count: int, step: Callable[..., Any], join: Callable[..., Value], starts: list[Value]
+        self, count: int, step: Callable[..., Any], join: Any, starts: list[Value], block: int
     ) -> list[Value]:
-        """`totals = step(index, *totals)` for each index. A long run is a fold of short ones."""
-        if count <= 2 * BLOCK:
+        """`totals = step(index, *totals)` for each index. For accuracy, no run is over a block."""
+        if count <= 2 * block:
             return self.loop(count, step, starts)
 
-        def run(first: Any, length: int) -> list[Value]:
+        def add_block(number: Any, *totals: Value) -> list[Value]:
+            first = self.emit(f"mul i64 {number}, {block}")
+            left = self.emit(f"sub i64 {count}, {first}")
+            length = self.intrinsic("smin.i64", "i64", f"i64 {left}", f"i64 {block}")
+
             def shifted(index: Any, *totals: Value) -> Any:
                 return step(self.emit(f"add i64 {first}, {index}"), *totals)
 
-            return self.loop(length, shifted, starts)
+            return list(map(join, totals, self.loop(length, shifted, starts)))
 
-        def add_block(block: Any, *totals: Value) -> list[Value]:
-            return list(map(join, totals, run(self.emit(f"mul i64 {block}, {BLOCK}"), BLOCK)))
-
-        totals = self.fold(count // BLOCK, add_block, join, starts)
-        if rest := count % BLOCK:
-            totals = list(map(join, totals, run(count - rest, rest)))
-        return totals
+        return self.fold(-(-count // block), add_block, join, starts, block)

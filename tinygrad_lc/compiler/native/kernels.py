@@ -28,7 +28,7 @@ MAX_VIEWS = 50  # in a chain, before one is stored
 
 
 class Kernel:
-    """Some terms as machine code. It is built for the strides that its arguments turn out to have."""
+    """Some terms as machine code, built for the strides that its arguments turn out to have."""
 
     def __init__(self, rules: dict[Term, Lower], inputs: list[Term], results: list[Term]) -> None:
         self.rules, self.inputs, self.results = rules, inputs, results
@@ -104,7 +104,7 @@ def with_kernels(program: Program) -> Program:
         else:
             parts.append(term)
 
-    home = {term: id(part) for part in parts for term in ([part] if type(part) is Term else part)}
+    home = {t: id(part) for part in parts for t in ([part] if isinstance(part, Term) else part)}
     shared = {behind[x] for t in home for x in t.operands if home[behind[x]] != home[t]}
     terms: Program = []
     outside: dict[Term, Term] = {}  # each value as the new program has it

@@ -36,7 +36,7 @@ class Number(NamedTuple):
 
 
 class Apply(NamedTuple):
-    """An operation on each entry. "fetch" reads the view `args[0]`, `args[1]` entries further on."""
+    """An operation on each entry. "fetch" reads a view, as far further on as `args[1]` says."""
 
     shape: Shape
     dtype: np.dtype
@@ -102,7 +102,7 @@ def order_of(expr: Expr) -> list[int]:
     return order
 
 
-def viewed(view: View, function: Callable[[np.ndarray], np.ndarray]) -> View | None:
+def viewed(view: View, function: Callable[[np.ndarray], np.ndarray]) -> Any:
     """What a NumPy function makes of a view, or None if it has to copy.
 
     NumPy itself works it out, on untouched bytes, and refuses a view that leaves the buffer.

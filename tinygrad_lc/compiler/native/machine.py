@@ -1,13 +1,13 @@
 """LLVM, and the addresses of what CPython and NumPy offer to machine code."""
 
 import ctypes
+import sys
 from ctypes import POINTER, c_int, c_ssize_t, c_void_p
 from functools import cache
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 import numpy as np
-from numpy._core import _multiarray_umath
 
 HEADER = object.__basicsize__  # the bytes at the start of every Python object
 
@@ -49,7 +49,7 @@ def numpy_function(table: str, place: int) -> int:
     """An entry of one of the tables of NumPy's C API, whose places never change."""
     pointer_in = ctypes.PYFUNCTYPE(POINTER(c_void_p), ctypes.py_object, c_void_p)
     read = pointer_in(python_function("PyCapsule_GetPointer"))
-    return read(getattr(_multiarray_umath, table), None)[place]
+    return read(getattr(sys.modules["numpy._core._multiarray_umath"], table), None)[place]
 
 
 class _Ufunc(ctypes.Structure):

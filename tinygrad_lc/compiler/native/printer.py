@@ -23,6 +23,8 @@ from tinygrad_lc.compiler.native.loops import (
 )
 from tinygrad_lc.compiler.native.machine import host
 
+BLOCK = 16  # terms in one running sum, as in NumPy's pairwise order
+
 # For floats, signed and unsigned integers. Truth values are unsigned.
 INSTRUCTIONS = {
     "add": ("fadd", "add", "add"),
@@ -267,7 +269,7 @@ class _Printer:
                 value = total_over(*inner) if inner else self._value(store.value)
                 return [join(total, self._once(value, neutral) if axis == last else value)]
 
-            return self.code.fold(self._count(axis), step, join, [start])[0]
+            return self.code.fold(self._count(axis), step, join, [start], BLOCK)[0]
 
         total = total_over(*axes)
         if last in axes:

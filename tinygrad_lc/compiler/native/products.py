@@ -10,6 +10,7 @@ from tinygrad_lc.compiler.native.loops import BOOL, Product, View
 from tinygrad_lc.compiler.native.machine import host
 from tinygrad_lc.compiler.native.printer import arithmetic
 
+BLOCK = 128  # terms in one running sum
 MAX_ROWS = 12  # each needs a register for its address
 
 
@@ -77,7 +78,7 @@ class Tiled(NamedTuple):
             def add(x: Value, y: Value) -> Value:
                 return arithmetic(code, "add", x, y)
 
-            totals = iter(code.fold(inner, step, add, [zeros] * (height * vectors)))
+            totals = iter(code.fold(inner, step, add, [zeros] * (height * vectors), BLOCK))
             corner = code.moved(out, dtype, (row, out_down), (column, out_across))
             for n in range(height):
                 for start in starts:

@@ -122,7 +122,7 @@ def _sign(x: Expr) -> Expr:
 
 
 _less, _equal, _unequal = _compare("less"), _compare("equal"), _compare("not_equal")
-# For each ufunc, the kinds of dtype that it is lowered for, and its expression if it is no primitive.
+# For each ufunc, the kinds of dtype that it is lowered for and, unless it is basic, its expression.
 UFUNCS: dict[Any, tuple[str, Callable[..., Expr] | None]] = {
     **dict.fromkeys([np.add, np.subtract, np.multiply, np.negative], ("fiu", None)),
     **dict.fromkeys([np.maximum, np.minimum], ("fiu", None)),

@@ -138,7 +138,7 @@ class _Table:
             if (
                 type(statement) is Loop
                 and statement.is_spare_copy
-                and self._moved(*views.values(), spent)
+                and self._moved(statement, spent)
             ):
                 continue
             may_clear_flags = type(statement) is Call and watched
@@ -152,8 +152,9 @@ class _Table:
         if watched:
             self.add("check_flags", watched)
 
-    def _moved(self, source: View, target: View, spent: list[View]) -> bool:
+    def _moved(self, copy: Loop, spent: list[View]) -> bool:
         """Give a copy its original's place, if that is scratch space that nothing needs again."""
+        source, target = copy.views()
         is_scratch = self.places.get(source.buffer, [None])[0] == runtime.SCRATCH
         if is_free := is_scratch and source in spent and target.buffer not in self.places:
             self.places[target.buffer] = self.places[source.buffer]
