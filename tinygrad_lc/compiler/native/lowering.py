@@ -97,7 +97,7 @@ class Lowering:
         if type(value) is not Apply or math.prod(shape) <= math.prod(value.shape):
             views = {part: viewed(part, function) for part in parts(value) if type(part) is View}
             if None not in views.values():
-                return with_views(value, views.__getitem__, shape)  # type: ignore[arg-type]
+                return with_views(value, views.__getitem__, shape)
         return self.rearranged(self.stored(value, range(len(value.shape))), function, shape)
 
     # ---- memory
