@@ -160,3 +160,36 @@ def test_long_sums_are_as_accurate_as_numpys(dtype):
     allowed = max(abs(column.sum() - exact), 4 * np.finfo(dtype).eps * exact)
     assert max(abs(total - exact), abs(by_column - exact)) <= allowed
     assert abs(product / float(x[0, 0]) - exact) <= 128 * np.finfo(dtype).eps * exact
+
+
+@examples
+@given(st.data(), st.sampled_from(["ij,ij->i", "bik,bjk->bij", "abc,cbd->da", "ab,c->ca", "i,i->"]))
+def test_einsum(data, spelled):
+    sizes = {label: data.draw(SIZES.filter(lambda size: size < 40)) for label in "abcdijk"}
+    a, b = (
+        data.draw(laid_out([sizes[label] for label in own], "f8"))
+        for own in spelled.partition("-")[0].split(",")
+    )
+    check(lambda a, b: np.einsum(spelled, a, b), a, b)
+
+
+@given(st.data(), FLOATS, st.sampled_from([1, 3, 20]), st.sampled_from([1, 2]))
+def test_convolution_and_pooling_with_their_gradients(data, dtype, batch, groups):
+    small = st.integers(1, 3)
+    size, dilation = (
+        data.draw(st.tuples(small, small)),
+        data.draw(st.sampled_from([(1, 1), (2, 1)])),
+    )
+    padding = tuple(
+        (data.draw(st.integers(0, n - 1)), data.draw(st.integers(0, n - 1))) for n in size
+    )
+    channels, count, stride = data.draw(small), data.draw(small), data.draw(st.tuples(small, small))
+    images = data.draw(laid_out((batch, groups * channels, 9, 7), dtype))
+    filters = data.draw(laid_out((groups * count, channels, *size), dtype))
+
+    def loss(images, filters):
+        maps = tg.ops.conv2d(images, filters, dilation=dilation, padding=padding, groups=groups)
+        windows = tg.ops.unfold(maps, size=size, stride=stride, padding=padding)
+        return np.mean(np.sin(windows / 9))
+
+    check(tg.value_and_grad(loss, (0, 1)), images, filters)

@@ -169,7 +169,13 @@ class Assembler:
         return self.intrinsic("smin.i64", "i64", f"i64 {start}", f"i64 {size - width}")
 
     def fold(
-        self, count: int, step: Callable[..., Any], join: Any, starts: list[Value], block: int
+        self,
+        count: int,
+        step: Callable[..., Any],
+        join: Any,
+        starts: list[Value],
+        neutral: Value,
+        block: int,
     ) -> list[Value]:
         """`totals = step(index, *totals)` for each index. For accuracy, no run is over a block."""
         if count <= 2 * block:
@@ -183,6 +189,6 @@ class Assembler:
             def shifted(index: Any, *totals: Value) -> Any:
                 return step(self.emit(f"add i64 {first}, {index}"), *totals)
 
-            return list(map(join, totals, self.loop(length, shifted, starts)))
+            return list(map(join, totals, self.loop(length, shifted, [neutral] * len(starts))))
 
-        return self.fold(-(-count // block), add_block, join, starts, block)
+        return self.fold(-(-count // block), add_block, join, starts, neutral, block)

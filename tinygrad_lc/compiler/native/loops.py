@@ -102,6 +102,26 @@ def order_of(expr: Expr) -> list[int]:
     return order
 
 
+def merged_axes(views: list[View], axes: Sequence[int] | None = None) -> list[View]:
+    """Views of one shape, with one axis for each run of these axes that a single loop can cover."""
+    shape = views[0].shape
+    if axes is None:
+        axes = sorted(range(len(shape)), key=lambda a: -sum(abs(v.strides[a]) for v in views))
+    sizes: list[int] = []
+    inner: list[int] = []  # the last axis of each run
+    for axis in (axis for axis in axes if shape[axis] > 1):
+        if inner and all(v.strides[inner[-1]] == v.strides[axis] * shape[axis] for v in views):
+            sizes[-1], inner[-1] = sizes[-1] * shape[axis], axis
+        else:
+            sizes, inner = [*sizes, shape[axis]], [*inner, axis]
+    return [
+        view._replace(
+            shape=tuple(sizes or [1]), strides=tuple([view.strides[a] for a in inner] or [0])
+        )
+        for view in views
+    ]
+
+
 def viewed(view: View, function: Callable[[np.ndarray], np.ndarray]) -> Any:
     """What a NumPy function makes of a view, or None if it has to copy.
 
@@ -156,18 +176,19 @@ class Loop:
 
 @dataclass
 class Product:
-    """`out = a @ b`, for stacks of one shape."""
+    """`out = (a * b).sum(the axes where out has a stride of 0)`, with vectors along one axis."""
 
     a: View
     b: View
     out: View
+    along: int
     watched: int
 
     def views(self) -> list[View]:
         return [self.a, self.b, self.out]
 
     def work(self) -> int:
-        return math.prod(self.out.shape) * self.a.shape[-1] // 8
+        return math.prod(self.out.shape) // 8
 
 
 @dataclass

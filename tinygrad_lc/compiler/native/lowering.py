@@ -118,6 +118,18 @@ class Lowering:
     def in_memory(self, value: Expr) -> View:
         return value if type(value) is View else self.stored(value)
 
+    def dense(self, value: Expr, order: Sequence[int]) -> View:
+        is_so = type(value) is View and value.strides == dense_strides(value.shape, order)
+        return value if is_so else self.stored(value, order)  # type: ignore[return-value]
+
+    def reduced(self, operation: str, value: Expr, axes: Any, shape: Shape) -> Expr:
+        kept = tuple(1 if axis in axes else size for axis, size in enumerate(value.shape))
+        if kept != value.shape:
+            out = self.new(kept, value.dtype, order_of(value))
+            self.store(Store(broadcast(out, value.shape), value, reduce=operation))
+            value = out
+        return self.rearranged(value, lambda x: x.reshape(shape), shape)
+
     def copy_to_change(self, value: Expr) -> View:
         target = self.new(value.shape, value.dtype, order_of(value))
         is_whole = type(value) is View and value.strides == target.strides

@@ -18,6 +18,7 @@ from tinygrad_lc.compiler.native.loops import (
     Shape,
     Store,
     View,
+    merged_axes,
     parts,
     with_views,
 )
@@ -70,19 +71,13 @@ def nest_of(loop: Loop, unneeded: Container[Any]) -> tuple[Nest, list[View]]:
         best = min(axes[::-1], key=lambda a: sum(v.strides[a] not in (0, 1) for v in views))
         axes.sort(key=lambda axis: axis == best)
 
-    sizes: list[int] = []
-    merged: list[int] = []  # the innermost axis of each run that one loop can cover
-    for axis in axes:
-        if merged and all(v.strides[merged[-1]] == v.strides[axis] * shape[axis] for v in views):
-            sizes[-1], merged[-1] = sizes[-1] * shape[axis], axis
-        else:
-            sizes, merged = [*sizes, shape[axis]], [*merged, axis]
-    new_shape = tuple(sizes) or (1,)
+    merged = dict(zip(views, merged_axes(views, axes), strict=True)) if views else {}
+    new_shape = merged[views[0]].shape if views else (1,)
     operands = [view for view in views if view.buffer not in unneeded]
 
     def renamed(view: View) -> View:
         place = str(views.index(view)) if view.buffer in unneeded else operands.index(view)
-        return View(new_shape, view.dtype, place, tuple(view.strides[a] for a in merged) or (0,))
+        return merged[view]._replace(buffer=place, offset=0)
 
     def change(expr: Any) -> Any:
         return with_views(expr, renamed, new_shape)
@@ -127,6 +122,15 @@ def arithmetic(code: Assembler, operation: str, *args: Value) -> Value:
         return a._replace(name=code.emit(f"{instruction} {a}, {last.name}"))
     name = f"experimental.constrained.{instruction}.{suffix}"
     return a._replace(name=code.intrinsic(name, a.type, *args, NEAREST, STRICT))
+
+
+def across_lanes(code: Assembler, operation: str, value: Value) -> Value:
+    while value.lanes > 4:
+        half = value.lanes // 2
+        halves = (code.shuffle(value, range(start, start + half)) for start in (0, half))
+        value = arithmetic(code, operation, *halves)
+    lanes = [code.shuffle(value, [lane]) for lane in range(value.lanes)]
+    return reduce(lambda a, b: arithmetic(code, operation, a, b), lanes)
 
 
 def _cast(code: Assembler, value: Value, dtype: np.dtype) -> Value:
@@ -269,14 +273,10 @@ class _Printer:
                 value = total_over(*inner) if inner else self._value(store.value)
                 return [join(total, self._once(value, neutral) if axis == last else value)]
 
-            return self.code.fold(self._count(axis), step, join, [start], BLOCK)[0]
+            return self.code.fold(self._count(axis), step, join, [start], start, BLOCK)[0]
 
         total = total_over(*axes)
         if last in axes:
-            while total.lanes > 4:
-                half = total.lanes // 2
-                halves = (self.code.shuffle(total, range(n, n + half)) for n in (0, half))
-                total = join(*halves)
-            total = reduce(join, [self.code.shuffle(total, [n]) for n in range(total.lanes)])
+            total = across_lanes(self.code, operation, total)
         self.indices = [0 if axis in axes else index for axis, index in enumerate(self.indices)]
         self.code.store(total, self._address(target), target.strides[-1])

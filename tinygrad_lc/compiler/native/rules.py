@@ -5,30 +5,29 @@ Given a term, a rule returns None if it cannot lower it, or else a function that
 
 import math
 import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tinygrad_lc.compiler.native import machine
+from tinygrad_lc.compiler.native import machine, windows
 from tinygrad_lc.compiler.native.indexing import entries, is_basic, is_lowerable
 from tinygrad_lc.compiler.native.loops import (
     BOOL,
     Call,
     Expr,
-    Product,
     Store,
     View,
     apply,
     broadcast,
     cast,
-    dense_strides,
     number,
-    order_of,
     viewed,
 )
 from tinygrad_lc.compiler.native.lowering import Lowering
+from tinygrad_lc.compiler.native.products import sum_of_products
 from tinygrad_lc.compiler.program import (
     ADD_TO,
     ASTYPE,
@@ -37,6 +36,7 @@ from tinygrad_lc.compiler.program import (
     OPERATORS,
     RESHAPE,
     SET_ITEM,
+    Opaque,
     Term,
     Write,
     require_no_nan,
@@ -55,6 +55,8 @@ def rule_for(term: Term) -> Lower | None:
     arrays = term.operands if term.function in GUARDS else [term, *term.operands]
     if term.form.kind is float or not all(t.form.kind is float or _is_plain(t) for t in arrays):
         return None
+    if type(term.function) is Opaque:
+        return windows.rule_for(term)
     return RULES.get(term.function, _elementwise)(term)
 
 
@@ -195,12 +197,10 @@ def _dtype_or_kind(item: Any) -> Any:
 
 def _flat(low: Lowering, value: Expr, order: Any) -> View:
     """A value as one number, or else without gaps and in this order."""
-    if type(value) is View and value.strides == dense_strides(value.shape, order):
-        return value
     if not any(any(view.strides) for view in Store(None, value).views()):
         first = low.rearranged(value, lambda x: x[(0,) * x.ndim + (...,)], ())
         return broadcast(low.in_memory(first), value.shape)
-    return low.stored(value, order)
+    return low.dense(value, order)
 
 
 @lowers(np.where)
@@ -326,15 +326,6 @@ _REDUCTIONS = {
 }  # fmt: skip
 
 
-def _reduced(low: Lowering, operation: str, value: Expr, axes: Any, shape: Any) -> Expr:
-    kept = tuple(1 if axis in axes else size for axis, size in enumerate(value.shape))
-    if kept != value.shape:
-        out = low.new(kept, value.dtype, order_of(value))
-        low.store(Store(broadcast(out, value.shape), value, reduce=operation))
-        value = out
-    return low.rearranged(value, lambda x: x.reshape(shape), shape)
-
-
 @lowers(*_REDUCTIONS)
 def _reduction(term: Term) -> Lower | None:
     operation, settings = _REDUCTIONS[term.function], _settings(term, "axis", *_BY_KEYWORD)
@@ -347,7 +338,7 @@ def _reduction(term: Term) -> Lower | None:
     axes = range(rank) if axis is None or not rank else normalize_axis_tuple(axis, rank)
 
     def lower(low: Lowering) -> Expr:
-        total = _reduced(low, operation, low.value(x, term.dtype), axes, term.shape)
+        total = low.reduced(operation, low.value(x, term.dtype), axes, term.shape)
         if "initial" in settings:
             total = apply(operation, total, _like(total, settings["initial"]))
         if term.function is np.mean:
@@ -362,51 +353,64 @@ def _reduction(term: Term) -> Lower | None:
 _BY_KEYWORD = ("dtype", "keepdims", "initial")
 
 
-@lowers(operator.matmul, np.matmul, np.vdot)
+@lowers(operator.matmul, np.matmul, np.vdot, np.einsum)
 def _product(term: Term) -> Lower | None:
-    if term.kwargs or list(term.args) != term.operands or len(term.args) != 2:
+    factors, labels = term.args[-2:], _labels(term)
+    if labels is None or list(factors) != term.operands or term.dtype.kind != "f":
         return None
-    a, b = term.args
-    if term.dtype.kind != "f" or a.dtype is None or b.dtype is None:
-        return None
-    shapes = [(math.prod(x.shape),) if term.function is np.vdot else x.shape for x in (a, b)]
-    left = (1, *shapes[0]) if len(shapes[0]) == 1 else shapes[0]
-    right = (*shapes[1], 1) if len(shapes[1]) == 1 else shapes[1]
-    stack, (rows, inner), columns = np.broadcast_shapes(left[:-2], right[:-2]), left[-2:], right[-1]
-    if min(rows, inner, columns) > NARROW and rows * inner * columns > FEW_MULTIPLICATIONS:
+    *of_factors, of_result = labels
+    shapes = [(math.prod(x.shape),) if term.function is np.vdot else x.shape for x in factors]
+    sizes: dict[Any, int] = dict.fromkeys(of_result, 1)
+    for own, shape in zip(of_factors, shapes, strict=True):
+        sizes |= {
+            label: max(size, sizes.get(label, 1)) for label, size in zip(own, shape, strict=True)
+        }
+    left, right, kept = map(set, labels)
+    sides = [
+        math.prod(sizes[label] for label in side)
+        for side in (left - right, right - left, sizes.keys() - kept)
+    ]
+    if min(sides) > NARROW and math.prod(sides) > FEW_MULTIPLICATIONS:
         return None
 
-    def factor(low: Lowering, x: Term, shape: Any, packed: bool = False) -> View:
-        value = low.value(x, term.dtype)
-        value = low.stored(value, range(len(x.shape))) if packed else low.in_memory(value)
-        view = low.rearranged(value, lambda array: array.reshape(shape), shape)
-        return broadcast(view, stack + shape[-2:])
+    def spread(low: Lowering, x: Term, own: Any, shape: Any) -> View:
+        """A factor with an axis for every label."""
+        view: Any = low.in_memory(
+            low.rearranged(low.value(x, term.dtype), lambda a: a.reshape(shape), shape)
+        )
+        strides = dict(zip(own, view.strides, strict=True))
+        return view._replace(
+            shape=tuple(sizes.values()), strides=tuple(strides.get(label, 0) for label in sizes)
+        )
 
     def lower(low: Lowering) -> Expr:
-        A, B = factor(low, a, left), factor(low, b, right)
-        if 1 in (rows, inner, columns):  # a sum of products, with nothing to keep in registers
-            shape = (*stack, rows, inner, columns)
-            A = broadcast(viewed(A, lambda x: x[..., None]), shape)
-            B = broadcast(viewed(B, lambda x: x[..., None, :, :]), shape)
-            return _reduced(low, "add", apply("multiply", A, B), [len(shape) - 2], term.shape)
-        out = low.new((*stack, rows, columns), term.dtype)
-        if _is_better_transposed(A, B):
-            A, B, target = (viewed(view, np.matrix_transpose) for view in (B, A, out))
-        else:
-            B, target = B if B.strides[-1] == 1 else factor(low, b, right, packed=True), out
-        low.statements.append(Product(A, B, target, low.watched))
-        return out
+        a, b = (spread(low, *factor) for factor in zip(factors, of_factors, shapes, strict=True))
+        return sum_of_products(low, a, b, range(len(kept), len(sizes)), term.shape)
 
     return lower
 
 
-def _is_better_transposed(a: View, b: View) -> bool:
-    """Vectors run along the rows of the second factor. Compare the cycles that each way takes."""
-    (rows, inner), columns = a.shape[-2:], b.shape[-1]
-    lanes = machine.host().vector_bytes // a.dtype.itemsize
-    as_given = rows * inner * -(-columns // lanes) / 2 + inner * columns * (b.strides[-1] != 1)
-    transposed = columns * inner * -(-rows // lanes) / 2 + 2 * rows * columns
-    return a.strides[-2] == 1 and transposed < as_given
+def _labels(term: Term) -> list[Any] | None:
+    """For each axis of the two factors and of the result, a label as einsum has them."""
+    if term.function is np.einsum:
+        spelled = len(term.args) == 3 and re.fullmatch(r"(\w*),(\w*)->(\w*)", str(term.args[0]))
+        is_plain = spelled and all(len({*own}) == len(own) for own in spelled.groups())
+        return (
+            list(spelled.groups())
+            if spelled and is_plain and {*term.kwargs} <= {"optimize"}
+            else None
+        )
+    if term.kwargs or len(term.operands) != 2:
+        return None
+    if term.function is np.vdot:
+        return ["k", "k", ""]
+    a, b = (len(x.shape) for x in term.operands)
+    rows, columns = "m" * (a > 1), "n" * (b > 1)
+    return [
+        [*range(2 - a, 0), *rows, "k"],
+        [*range(2 - b, 0), "k", *columns],
+        [*range(2 - max(a, b), 0), *rows, *columns],
+    ]
 
 
 # ---- guards
