@@ -19,7 +19,7 @@ from workloads import TITLES
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
-PEERS = ["torch==2.13.0", "jax", "autograd", "mygrad", "numpy", "scipy", "tqdm"]
+PEERS = ["torch==2.13.0", "jax", "autograd", "mygrad", "pytensor>=3", "llvmlite", "scipy", "tqdm"]
 
 CONTESTANTS = {
     "ours": ("with_tinygrad_lc", "eager"),
@@ -30,17 +30,22 @@ CONTESTANTS = {
     "PyTorch fused": ("with_torch", "fused"),
     "MyGrad fused": ("with_mygrad", "fused"),
     "tg.compile": ("with_tinygrad_lc", "compiled"),
+    "tg.compile numpy": ("with_tinygrad_lc", "compiled_to_numpy"),
     "jax.jit": ("with_jax", "compiled"),
     "jax.jit scan": ("with_jax", "scanned"),
+    "PyTensor": ("with_pytensor", "compiled"),
+    "PyTensor scan": ("with_pytensor", "scanned"),
     "torch.compile": ("with_torch", "compiled"),
     "by hand": ("with_numpy", "by_hand"),
 }
+NOT_PEERS = ["with_tinygrad_lc", "with_numpy"]
 EAGER_PEERS = ["PyTorch", "JAX", "autograd", "MyGrad"]
+ALL_PEERS = [name for name in CONTESTANTS if CONTESTANTS[name][0] not in NOT_PEERS]
 RATIOS = {
     "eager, against the fastest eager peer": ("ours", EAGER_PEERS),
     "the same, peers' fused ops allowed": ("ours", [*EAGER_PEERS, "PyTorch fused", "MyGrad fused"]),
-    "compiled, against jax.jit": ("tg.compile", ["jax.jit", "jax.jit scan"]),
-    "compiled, against torch.compile": ("tg.compile", ["torch.compile"]),
+    "compiled, against the fastest peer": ("tg.compile", ALL_PEERS),
+    "the same, on the NumPy back end": ("tg.compile numpy", ALL_PEERS),
 }
 
 
@@ -61,7 +66,7 @@ def receive(name, worker):
 
 
 def check_agreement(results):
-    expected = results["by hand"]["gradients"]
+    expected = list(results.values())[-1]["gradients"]  # by hand, where there is such a one
     for name, result in results.items():
         for found, right in zip(result["gradients"], expected, strict=True):
             error = np.max(np.abs(np.subtract(found, right))) / np.max(np.abs(right))
@@ -69,12 +74,13 @@ def check_agreement(results):
                 sys.exit(f"{name}'s gradient is off by {error:.1e} of its largest entry.")
 
 
-def contest(python, workload, names, rounds):
+def contest(python, workload, names, rounds, dtype):
     workers, results = {}, {}
     with tempfile.TemporaryDirectory() as cache:  # an empty one, so that compiling is timed too
         environment = {**os.environ, "PYTHONPATH": str(ROOT), "TORCHINDUCTOR_CACHE_DIR": cache}
+        environment["PYTENSOR_FLAGS"] = f"base_compiledir={cache}"
         for name in names:
-            command = [python, HERE / "worker.py", *CONTESTANTS[name], workload]
+            command = [python, HERE / "worker.py", *CONTESTANTS[name], workload, dtype]
             pipe = subprocess.PIPE
             worker = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
             if first := receive(name, worker):
@@ -113,13 +119,14 @@ def main():
     parser.add_argument("--workloads", nargs="+", choices=TITLES, default=list(TITLES))
     parser.add_argument("--contestants", nargs="+", choices=CONTESTANTS, default=list(CONTESTANTS))
     parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--dtype", choices=["float32", "float64"], default="float32")
     options = parser.parse_args()
     python = options.python or install_peers()
     names = list(dict.fromkeys([*options.contestants, "by hand"]))
     everything = {}
     for workload in options.workloads:
         print(TITLES[workload], file=sys.stderr)
-        everything[workload] = contest(python, workload, names, options.rounds)
+        everything[workload] = contest(python, workload, names, options.rounds, options.dtype)
 
     print_table("How many times as fast we are", list(RATIOS), ratio, everything)
     for title, cell in [

@@ -6,8 +6,8 @@ import workloads
 
 
 def eager(work):
-    if work.kind == "conv":
-        return None  # it has no convolution layer
+    if work.kind not in workloads.LOSSES:
+        return None
     value_and_grad = autograd.value_and_grad(partial(workloads.LOSSES[work.kind], anp))
     optimizer = work.trains and workloads.AdamInPlace(work.params)
 

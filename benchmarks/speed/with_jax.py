@@ -23,7 +23,22 @@ def scanned_rnn(xp, params, inputs, h):
     return jnp.sum(h * h)
 
 
+LAYERS = (
+    jax.nn.softmax,
+    jax.nn.standardize,
+    jax.nn.relu,
+    partial(workloads.cross_entropy, jnp),
+)
+LOSSES = {
+    **workloads.LOSSES,
+    "conv": conv,
+    "curvature": partial(workloads.curvature, jax.grad),
+    "transformer": partial(workloads.transformer, LAYERS),
+}
+
+
 def stepper(work, wrap, losses):
+    jax.config.update("jax_enable_x64", work.params[0].dtype == float)
     value_and_grad = jax.value_and_grad(partial(losses[work.kind], jnp))
     params = [jnp.asarray(param) for param in work.params]
     data = work.data if work.plain_data else [jnp.asarray(array) for array in work.data]
@@ -62,11 +77,11 @@ def ready(arrays):
 
 
 def eager(work):
-    return stepper(work, lambda function: function, {**workloads.LOSSES, "conv": conv})
+    return stepper(work, lambda function: function, LOSSES)
 
 
 def compiled(work):
-    return stepper(work, jax.jit, {**workloads.LOSSES, "conv": conv})
+    return stepper(work, jax.jit, LOSSES)
 
 
 def scanned(work):

@@ -38,7 +38,8 @@ def stepper(work, loss):
 
 
 def eager(work):
-    return stepper(work, {**workloads.LOSSES, "mlp": mlp, "conv": conv}[work.kind])
+    losses = {**workloads.LOSSES, "mlp": mlp, "conv": conv}
+    return stepper(work, losses[work.kind]) if work.kind in losses else None
 
 
 def fused(work):

@@ -30,7 +30,7 @@ def rnn(params, inputs, h):
 
 
 def chain(params):
-    x, slope = params[0][()], np.float32(1)
+    x, slope = params[0][()], params[0].dtype.type(1)
     for _ in range(150):
         x, slope = x + 0.01 * np.sin(x), slope * (1 + 0.01 * np.cos(x))
     return x, [slope]
@@ -92,7 +92,9 @@ def conv(params, X, y):
 
 
 def by_hand(work):
-    function = {"hinge": hinge, "rnn": rnn, "chain": chain, "mlp": mlp, "conv": conv}[work.kind]
+    functions = {"hinge": hinge, "rnn": rnn, "chain": chain, "mlp": mlp, "conv": conv}
+    if not (function := functions.get(work.kind)):
+        return None
     optimizer = work.trains and workloads.AdamInPlace(work.params)
 
     def step():

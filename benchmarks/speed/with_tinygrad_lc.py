@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import workloads
 from workloads import REG  # a compiled function may read a constant, but not another module
@@ -10,7 +12,17 @@ def hinge(xp, params, X, y):
     return tg.losses.hinge_loss(X @ W, y) + REG * np.sum(W * W)
 
 
-LOSSES = {**workloads.LOSSES, "hinge": hinge}
+def normalised(x):
+    return tg.ops.standardize(x, eps=1e-5)[0]
+
+
+LAYERS = (tg.ops.softmax, normalised, tg.ops.relu, tg.losses.cross_entropy)
+LOSSES = {
+    **workloads.LOSSES,
+    "hinge": hinge,
+    "curvature": partial(workloads.curvature, tg.grad),
+    "transformer": partial(workloads.transformer, LAYERS),
+}
 
 
 def eager(work):
@@ -54,9 +66,13 @@ def training(work, X, y):
     return step
 
 
-def compiled(work):
+def compiled(work, backend="native"):
     if work.trains:
         return None  # a stateful training step is not a pure function
     loss = LOSSES[work.kind]
-    function = tg.compile(tg.value_and_grad(lambda params, *data: loss(np, params, *data)))
+    function = tg.compile(tg.value_and_grad(lambda params, *data: loss(np, params, *data)), backend)
     return lambda: function(work.params, *work.data)[1]
+
+
+def compiled_to_numpy(work):
+    return compiled(work, "numpy")

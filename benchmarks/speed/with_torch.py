@@ -57,7 +57,7 @@ def stepper(work, loss):
 
 
 def eager(work):
-    return stepper(work, LOSSES[work.kind])
+    return stepper(work, LOSSES[work.kind]) if work.kind in LOSSES else None
 
 
 def fused(work):
@@ -66,6 +66,6 @@ def fused(work):
 
 
 def compiled(work):
-    if work.kind == "chain":
-        return None  # torch.compile spends minutes on it
+    if work.kind == "chain" or work.kind not in LOSSES:
+        return None  # torch.compile spends minutes on the chain
     return stepper(work, torch.compile(LOSSES[work.kind]))

@@ -1,4 +1,4 @@
-"""One contestant on one workload: `worker.py MODULE FUNCTION WORKLOAD`.
+"""One contestant on one workload: `worker.py MODULE FUNCTION WORKLOAD DTYPE`.
 
 It reports its first step, then times one round for each line that it is sent.
 """
@@ -30,7 +30,7 @@ def seconds_a_step(step):
     return elapsed / steps
 
 
-def main(module, function, workload):
+def main(module, function, workload, dtype):
     started = time.perf_counter()
     build = getattr(importlib.import_module(module), function)
     imported = time.perf_counter()
@@ -38,7 +38,7 @@ def main(module, function, workload):
     import numpy as np
     import workloads
 
-    work = workloads.make(workload)
+    work = workloads.make(workload, dtype)
     prepared = time.perf_counter()
     step = build(work)
     if step is None:

@@ -1,4 +1,4 @@
-"""The problems that every contestant solves, in float32, and the models that several share."""
+"""The problems that the contestants solve, and the models that several share."""
 
 from dataclasses import dataclass, field
 
@@ -14,6 +14,8 @@ TITLES = {
     "hinge-200-plain": "the same, X a plain array",
     "rnn": "RNN, 25 steps, 24 units",
     "chain": "chain of 450 scalar ops",
+    "curvature": "net 2-32-32-1, second derivatives in its loss",
+    "transformer": "two-block transformer, width 48",
     "mlp-small": "MLP 20-32-4, batch 32, Adam",
     "mlp-large": "MLP 900-200-10, batch 96, Adam",
     "conv": "two convolutions, 32×28×28, Adam",
@@ -34,11 +36,11 @@ class Workload:
         return self.kind in ("mlp", "conv")
 
 
-def make(name):
+def make(name, dtype=np.float32):
     rng = np.random.default_rng(0)
 
     def normal(*shape, scale=1.0):
-        return (scale * rng.standard_normal(shape)).astype(np.float32)
+        return (scale * rng.standard_normal(shape)).astype(dtype)
 
     def weights(*shape):
         return normal(*shape, scale=0.1 if len(shape) != 2 else shape[0] ** -0.5)
@@ -52,7 +54,15 @@ def make(name):
         params = [weights(12, 24), weights(24, 24), weights(24)]
         return Workload(kind, params, [normal(25, 8, 12), normal(8, 24)])
     if kind == "chain":
-        return Workload(kind, [np.array(0.5, np.float32)])
+        return Workload(kind, [np.array(0.5, dtype)])
+    if kind == "curvature":
+        shapes = [(2, 32), (32,), (32, 32), (32,), (32, 1)]
+        return Workload(kind, [weights(*shape) for shape in shapes], [normal(64, 2), normal(64)])
+    if kind == "transformer":
+        block = [(48, 3 * 48), (48, 48), (48, 4 * 48), (4 * 48,), (4 * 48, 48)]
+        shapes = [(40, 48), (16, 48), *block, *block, (48, 40)]
+        data = [rng.integers(0, 40, (8, 16)), rng.integers(0, 40, 8 * 16)]
+        return Workload(kind, [weights(*shape) for shape in shapes], data)
     if kind == "mlp":
         rows, features, hidden, classes = MLP_SHAPES[size]
         shapes = [(features, hidden), (hidden,), (hidden, classes), (classes,)]
@@ -95,6 +105,33 @@ def cross_entropy(xp, scores, y):
 def mlp(xp, params, X, y):
     W1, b1, W2, b2 = params
     return cross_entropy(xp, xp.maximum(X @ W1 + b1, 0) @ W2 + b2, y)
+
+
+def curvature(grad, xp, params, points, source):
+    """How far a net is from solving Poisson's equation at some points."""
+    W1, b1, W2, b2, W3 = params
+    slopes = grad(lambda x: xp.sum(xp.tanh(xp.tanh(x @ W1 + b1) @ W2 + b2) @ W3))
+    along_x = grad(lambda x: xp.sum(slopes(x)[:, 0]))(points)[:, 0]
+    along_y = grad(lambda x: xp.sum(slopes(x)[:, 1]))(points)[:, 1]
+    return xp.mean((along_x + along_y - source) ** 2)
+
+
+def transformer(layers, xp, params, tokens, targets):
+    """`layers` holds the contestant's own softmax, layer norm, ReLU and loss."""
+    softmax, normalised, relu, loss = layers
+    (batch, length), heads = tokens.shape, 4
+    hidden = (params[0][tokens] + params[1]).reshape(batch * length, -1)
+    future = np.triu(np.full((length, length), -np.inf, hidden.dtype), 1)
+    for start in (2, 7):
+        to_heads, from_heads, up, bias, down = params[start : start + 5]
+        mixed = (normalised(hidden) @ to_heads).reshape(batch, length, 3, heads, -1)
+        queries, keys, values = mixed.transpose(2, 0, 3, 1, 4)
+        attention = softmax(queries @ keys.mT * keys.shape[-1] ** -0.5 + future)
+        hidden = (
+            hidden + (attention @ values).transpose(0, 2, 1, 3).reshape(hidden.shape) @ from_heads
+        )
+        hidden = hidden + relu(normalised(hidden) @ up + bias) @ down
+    return loss(normalised(hidden) @ params[-1], targets)
 
 
 LOSSES = {"hinge": hinge, "rnn": rnn, "chain": chain, "mlp": mlp}

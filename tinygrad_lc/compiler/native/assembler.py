@@ -7,7 +7,7 @@ import numpy as np
 
 
 class Value(NamedTuple):
-    """A register or a constant. Each value is a vector, if only of one lane."""
+    """A register or a constant: a vector, or with one lane a scalar."""
 
     dtype: np.dtype
     lanes: int
@@ -16,6 +16,11 @@ class Value(NamedTuple):
     @property
     def type(self) -> str:
         return vector(self.dtype, self.lanes)
+
+    @property
+    def suffix(self) -> str:
+        """How the names of LLVM's intrinsics spell a type of floats."""
+        return f"v{self.lanes}" * (self.lanes > 1) + f"f{8 * self.dtype.itemsize}"
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
@@ -28,7 +33,7 @@ def scalar(dtype: np.dtype) -> str:
 
 
 def vector(dtype: np.dtype, lanes: int) -> str:
-    return f"<{lanes} x {scalar(dtype)}>"
+    return f"<{lanes} x {scalar(dtype)}>" if lanes > 1 else scalar(dtype)
 
 
 def constant(values: Sequence[Any], dtype: Any) -> Value:
@@ -37,11 +42,8 @@ def constant(values: Sequence[Any], dtype: Any) -> Value:
         texts = [f"0x{bits:016X}" for bits in array.astype(float).view(np.uint64).tolist()]
     else:
         texts = [str(int(entry)) for entry in array]
-    kind = scalar(array.dtype)
-    text = f"<{', '.join(f'{kind} {text}' for text in texts)}>"
-    return Value(
-        array.dtype, len(array), f"splat ({kind} {texts[0]})" if len({*texts}) == 1 else text
-    )
+    entries = ", ".join(f"{scalar(array.dtype)} {text}" for text in texts)
+    return Value(array.dtype, len(texts), f"<{entries}>" if len(texts) > 1 else texts[0])
 
 
 class Assembler:
@@ -88,12 +90,17 @@ class Assembler:
     # ---- vectors
 
     def shuffle(self, value: Value, lanes: Sequence[int]) -> Value:
-        mask = constant(lanes, np.int32)
-        name = self.emit(f"shufflevector {value}, {value.type} poison, {mask}")
+        if len(lanes) == 1:
+            name = self.emit(f"extractelement {value}, i32 {lanes[0]}")
+        else:
+            name = self.emit(f"shufflevector {value}, {value.type} poison, {constant(lanes, 'i4')}")
         return Value(value.dtype, len(lanes), name)
 
     def splat(self, value: Value, lanes: int) -> Value:
-        return value if value.lanes == lanes else self.shuffle(value, [0] * lanes)
+        if value.lanes == lanes:
+            return value
+        first = self.emit(f"insertelement {vector(value.dtype, lanes)} poison, {value}, i32 0")
+        return self.shuffle(Value(value.dtype, lanes, first), [0] * lanes)
 
     def load(self, pointer: str, dtype: np.dtype, lanes: int, stride: int) -> Value:
         if dtype.kind == "b":

@@ -95,7 +95,6 @@ def arithmetic(code: Assembler, operation: str, *args: Value) -> Value:
     args = tuple(code.splat(arg, lanes) for arg in args)
     a, last = args[0], args[-1]
     column = {"f": 0, "i": 1}.get(a.dtype.kind, 2)
-    suffix = f"v{lanes}f{8 * a.dtype.itemsize}"
     if operation == "where":
         return last._replace(name=code.emit(f"select {', '.join(map(str, args))}"))
     if operation in ("maximum", "minimum"):
@@ -108,19 +107,19 @@ def arithmetic(code: Assembler, operation: str, *args: Value) -> Value:
             name=code.emit(f"sub {a.type} zeroinitializer, {a.name}" if column else f"fneg {a}")
         )
     if operation == "absolute":
-        return a._replace(name=code.intrinsic(f"fabs.{suffix}", a.type, a))
+        return a._replace(name=code.intrinsic(f"fabs.{a.suffix}", a.type, a))
     if operation in COMPARISONS:
         relation, kind = COMPARISONS[operation][column], vector(BOOL, lanes)
         if column:
             return Value(BOOL, lanes, code.emit(f"icmp {relation} {a}, {last.name}"))
-        name = f"experimental.constrained.fcmp.{suffix}"
+        name = f"experimental.constrained.fcmp.{a.suffix}"
         return Value(
             BOOL, lanes, code.intrinsic(name, kind, *args, f'metadata !"{relation}"', STRICT)
         )
     instruction = INSTRUCTIONS[operation][column]
     if column:
         return a._replace(name=code.emit(f"{instruction} {a}, {last.name}"))
-    name = f"experimental.constrained.{instruction}.{suffix}"
+    name = f"experimental.constrained.{instruction}.{a.suffix}"
     return a._replace(name=code.intrinsic(name, a.type, *args, NEAREST, STRICT))
 
 
@@ -129,6 +128,8 @@ def across_lanes(code: Assembler, operation: str, value: Value) -> Value:
         half = value.lanes // 2
         halves = (code.shuffle(value, range(start, start + half)) for start in (0, half))
         value = arithmetic(code, operation, *halves)
+    if value.lanes == 1:
+        return value
     lanes = [code.shuffle(value, [lane]) for lane in range(value.lanes)]
     return reduce(lambda a, b: arithmetic(code, operation, a, b), lanes)
 
@@ -215,8 +216,7 @@ class _Printer:
             return self.code.splat(value, self.lanes)
         repeated = self.code.emit(f"mul i64 {self.tile}, {self.lanes}")
         repeated = self.code.emit(f"sub i64 {repeated}, {self.indices[-1]}")
-        repeated = self.code.emit(f"trunc i64 {repeated} to i32")
-        first = Value(np.dtype(np.int32), 1, self.code.emit(f"bitcast i32 {repeated} to <1 x i32>"))
+        first = Value(np.dtype(np.int32), 1, self.code.emit(f"trunc i64 {repeated} to i32"))
         is_new = arithmetic(self.code, "less_equal", first, constant(range(self.lanes), np.int32))
         return arithmetic(self.code, "where", is_new, value, constant([neutral], value.dtype))
 
@@ -225,7 +225,7 @@ class _Printer:
         if at is not None:
             offset = self._value(at)
             assert (offset.dtype, offset.lanes) == (INDEX, 1)
-            steps.append((self.code.emit(f"extractelement {offset}, i32 0"), 1))
+            steps.append((offset.name, 1))
         return self.code.moved(self.pointers[view.buffer], view.dtype, *steps)
 
     def _load(self, view: View, at: Expr | None = None) -> Value:

@@ -158,7 +158,7 @@ class _Printer:
         return totals
 
     def _multiply(self, totals: list[Value], used_lanes: int) -> list[Value]:
-        code, kind, suffix = self.code, self.zeros.type, f"v{self.lanes}f{8 * self.dtype.itemsize}"
+        code, kind, suffix = self.code, self.zeros.type, self.zeros.suffix
 
         def load(view: View, corner: str, axis: int, index: int) -> Value:
             pointer = code.moved(corner, self.dtype, (index, view.strides[axis]))
