@@ -164,7 +164,8 @@ def test_an_error_that_only_the_program_raises_is_not_hidden(monkeypatch):
 
 
 def test_the_program_that_runs_is_tuned():
-    step = check(tg.value_and_grad(svm), problem())
+    step = tg.compile(tg.value_and_grad(svm), backend="numpy")
+    step(*problem())
     called = set()
     sys.setprofile(lambda frame, event, _: event == "call" and called.add(frame.f_code.co_name))
     try:

@@ -120,12 +120,6 @@ def require_no_nan(gradient: Any) -> None:
         raise Deviation
 
 
-def require_indices(indices: np.ndarray, limit: int) -> None:
-    unsigned = indices.view(np.uintp)  # a negative index turns into a huge one
-    if unsigned.item(unsigned.argmax()) >= limit:
-        raise Deviation
-
-
 def require_outline(result: Any, expected: Any) -> None:
     if outline(result) != expected:
         raise Deviation
@@ -135,12 +129,12 @@ def outline(result: Any) -> Any:
     return map_nested(lambda part: form_of(part)[:3], result)
 
 
-GUARDS = {require_truth, require_no_nan, require_indices, require_outline}
+GUARDS = {require_truth, require_no_nan, require_outline}
 
 # ---- what is known of NumPy's functions. Of any other, the compiler assumes the worst.
 
-ASTYPE, COPY, DOT, RAVEL, RESHAPE, TAKE, TRANSPOSE = map(
-    Method, ["astype", "copy", "dot", "ravel", "reshape", "take", "transpose"]
+ASTYPE, COPY, DOT, RAVEL, RESHAPE, TRANSPOSE = map(
+    Method, ["astype", "copy", "dot", "ravel", "reshape", "transpose"]
 )
 # Each operator's symbol, its precedence in Python, and the ufunc that it runs on arrays.
 OPERATORS: dict[Any, tuple[str, int, np.ufunc]] = {
@@ -170,7 +164,7 @@ OPERATORS: dict[Any, tuple[str, int, np.ufunc]] = {
 REDUCTIONS = {np.sum, np.mean, np.prod, np.max, np.min, np.any, np.all, np.argmax, np.argmin}
 # The result's shape follows from shapes and settings. The first kind returns new memory.
 FRESH = {
-    *OPERATORS, *REDUCTIONS, ASTYPE, COPY, DOT, TAKE, abs, np.where, np.dot, np.vdot, np.outer,
+    *OPERATORS, *REDUCTIONS, ASTYPE, COPY, DOT, abs, np.where, np.dot, np.vdot, np.outer,
     np.copy, np.array, np.stack, np.concatenate, np.cumsum, np.cumprod, np.sort, np.argsort,
     np.take, np.take_along_axis, np.clip, np.zeros, np.ones, np.full, np.eye, np.arange,
 }  # fmt: skip
