@@ -159,8 +159,10 @@ def test_a_filled_array_serves_as_data(name):
     plt.close("all")
 
 
-def test_filling_in_data_does_not_copy_the_array():
+def test_filling_in_data_stops_copying_the_array_after_a_few_writes():
     data = np.zeros((1000, 1000))
+    for row in range(5):
+        data[row] = 0
     tracemalloc.start()
     data[3] = np.ones(1000)
     data[4, 5] += 1

@@ -11,7 +11,7 @@ from tinygrad_lc import ops
 from tinygrad_lc.arrays.operands import operand
 from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.engine.tensor import Tensor, wrap
 from tinygrad_lc.ops.dtypes import as_array, floating
 from tinygrad_lc.safety.labels import check_scores
 from tinygrad_lc.scopes import named, stage
@@ -83,10 +83,11 @@ def _minus_margin(scores: Array, labels: Array, margin: Any, include_true_class:
     """
     if type(margin) not in (int, float):  # a NumPy float64 would widen float32 scores
         margin = as_array(margin, scores.dtype)
-    if include_true_class:
-        return np.ones(scores.shape, scores.dtype) * -margin
     is_label = labels.reshape(-1, 1) == np.arange(scores.shape[1])
-    return (~is_label).astype(scores.dtype) * -margin
+    counts = np.ones(scores.shape, bool) if include_true_class else ~is_label
+    matrix = counts.astype(scores.dtype) * -margin
+    # As a tensor it needs no copy for the graph to keep.
+    return wrap(matrix) if type(matrix) is np.ndarray and isinstance(scores, Tensor) else matrix
 
 
 def cross_entropy(scores: Any, labels: Any, *, reduction: Reduction = "mean") -> Array:

@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from tinygrad_lc.engine.graph import Node, current_stage, is_recording
-from tinygrad_lc.engine.tensor import Tensor, node_of
+from tinygrad_lc.engine.tensor import node_of, unwrap
 from tinygrad_lc.places import CallSite, user_frame
 
 # ---- values that leave the graph
@@ -194,8 +194,9 @@ class stage:
 
 def named(name: str, value: Any) -> Any:
     """Give a name to an array inside a stage, where the stepper sees no variable for it."""
-    if isinstance(value, Tensor):
+    array, node = unwrap(value)
+    if node:
         value.name = name
     else:
-        current_stage.get().constants += ((name, value),)
+        current_stage.get().constants += ((name, array),)
     return value

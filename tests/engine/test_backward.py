@@ -8,6 +8,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tinygrad_lc as tg
+from tinygrad_lc.engine.graph import ancestors
+from tinygrad_lc.engine.tensor import node_of
+from tinygrad_lc.engine.walk import call_rule, walk
 
 
 def leaf(*values, **options):
@@ -234,3 +237,15 @@ class TestNaN:
 
     def test_an_infinite_slope_is_returned_as_it_is(self):
         assert tg.grad(lambda x: x**0.5)(0.0) == np.inf
+
+
+def test_a_rule_for_a_great_many_arrays_is_handed_them_once():
+    parts = [tg.tensor(float(n), requires_grad=True) for n in range(1000)]
+    root, calls = node_of(np.stack(parts)), []
+
+    def counting(*args):
+        calls.append(args)
+        return call_rule(*args)
+
+    gradients = walk(ancestors([root]), {root: np.arange(1000.0)}, {node_of(parts[7])}, counting)
+    assert (len(calls), *gradients.values()) == (1, 7)

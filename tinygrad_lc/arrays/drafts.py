@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.arrays.assembly import assemble
-from tinygrad_lc.arrays.sparse import MANY_ARGUMENTS
 from tinygrad_lc.arrays.views import View
 from tinygrad_lc.engine import hooks
 from tinygrad_lc.engine.graph import Array, Node, current_stage, is_recording, next_number
@@ -98,8 +97,6 @@ class Draft:
 
     def add_source(self, whole: Node, value: Array, parent: Node | None) -> Any:
         """Make a value an argument of the tensor's node, and return the numbers of its entries."""
-        if self.recorded_writes and not self.recorded_writes % MANY_ARGUMENTS:
-            self._bundle(whole, MANY_ARGUMENTS)
         self.recorded_writes += 1
         start = self.starts[-1]
         self.starts.append(start + value.size)
@@ -108,17 +105,6 @@ class Draft:
         whole.number, whole.stage = next_number(), current_stage.get()  # newer than its parents
         whole.call_site = hooks.call_site()
         return np.arange(start, start + value.size).reshape(value.shape) if value.ndim else start
-
-    def _bundle(self, whole: Node, count: int) -> None:
-        """Join the latest sources into one, whose entries keep their numbers."""
-        sources, parents = whole.args[-count:], whole.parents[-count:]
-        joined, node = np.concatenate(sources, axis=None, dtype=self.array.dtype), None
-        if any(parents):
-            settings = {"origins": np.arange(joined.size), "dtype": joined.dtype}
-            node = Node(joined, assemble, sources, settings, parents)
-            node.call_site = whole.call_site
-        whole.args[-count:], whole.parents[-count:] = [joined], [node]
-        del self.starts[-count:-1]
 
 
 def _parts_of(tensor: Tensor) -> tuple[Tensor, View | None, Draft | None]:

@@ -4,6 +4,7 @@ As they stand here the hooks do next to nothing, and the engine works. Importing
 in the full ones, which wiring.py lists. They convert, check and explain; none changes the maths.
 """
 
+import operator
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -22,10 +23,10 @@ finish: Hook = lambda op, args, values, settings, result: result
 guard: Hook = lambda function: function
 # Runs a backward pass, and looks into any NaN that it gives.
 supervise: Hook = lambda walk, order, seeds, keep: walk(order, seeds, keep)
-# One rule for each argument, where an op has one rule for several.
-split_rules: Hook = lambda node: node.op.rules
-# Adds a gradient that is sparse, or whose dtype is too narrow for a long sum.
-add: Hook = lambda total, gradient: total + gradient
+# A rule for each argument, and how to call it, where an op has one rule for several.
+share_rules: Hook = lambda node, call_rule: (node.op.rules, call_rule)
+# How to add this walk's gradients, which may be sparse, or too narrow for a long sum.
+adder: Hook = lambda order: operator.add
 
 # Each of these returns what it was given, or raises an error that names the fix.
 checked_data: Hook = lambda data, dtype: np.array(data, dtype)

@@ -9,7 +9,6 @@ from tinygrad_lc.engine import hooks
 from tinygrad_lc.engine.graph import Array, Node
 
 SCALARS = {np.float32, np.float64}
-MANY_NODES = 4096  # in a larger graph, float32 is too narrow to add up gradients
 
 
 def call_rule(node: Node, position: int, rule: Callable[..., Array], g: Array) -> Array:
@@ -26,7 +25,7 @@ def walk(
     """Send the `seeds` back through `order`, and return the gradients of the nodes in `keep`."""
     totals: dict[Node, Array] = dict.fromkeys(order)
     totals.update(seeds)
-    gradients, wide_enough = {}, 8 if len(order) > MANY_NODES else 4
+    gradients, add = {}, hooks.adder(order)
     for node in order:
         g = totals.pop(node)  # complete, since every node that used this one is newer
         if type(g) is hooks.Sparse:
@@ -35,22 +34,19 @@ def walk(
             gradients[node] = g
         if not (op := node.op):
             continue
-        rules = op.rules if len(node.args) == op.arity else hooks.split_rules(node)
+        rules, call = op.rules, call_rule
+        if len(node.args) != op.arity:
+            rules, call = hooks.share_rules(node, call_rule)
         for position, parent in enumerate(node.parents):
             if parent in totals:  # else it is a constant, or of no interest to this walk
                 try:
-                    returned = call_rule(node, position, rules[position], g)
+                    returned = call(node, position, rules[position], g)
                 except Exception as error:
                     hooks.blame(error, node, position)
                     raise
                 fitted = fit(returned, node, position)
-                if (total := totals[parent]) is None:
-                    total = fitted
-                elif fitted.itemsize >= wide_enough:
-                    total = total + fitted  # an array that was used twice gets both gradients
-                else:
-                    total = hooks.add(total, fitted)
-                totals[parent] = total
+                total = totals[parent]  # an array that was used twice gets both gradients
+                total = totals[parent] = fitted if total is None else add(total, fitted)
                 if observer:
                     observer(node, position, g, returned, fitted, total)
     return gradients

@@ -9,12 +9,14 @@ import numpy as np
 from tinygrad_lc.arrays.advice import refuse_keywords
 from tinygrad_lc.arrays.conversion import shaped_like
 from tinygrad_lc.arrays.sparse import Sparse
+from tinygrad_lc.arrays.standins import StandIn
 from tinygrad_lc.arrays.sums import SHORT, summed_to
 from tinygrad_lc.engine.graph import Array, Node
-from tinygrad_lc.engine.tensor import Tensor, unwrap
+from tinygrad_lc.engine.tensor import Tensor, unwrap, value_of
 from tinygrad_lc.places import location
 
 Shape = tuple[int, ...]
+MANY_ARGUMENTS = 256
 
 
 def checked_upstream(upstream: Any, result: Tensor, **unknown: Any) -> Array:
@@ -49,6 +51,27 @@ def check_not_freed(order: list[Node]) -> None:
                 "`W -= lr * W.grad` under `with tg.no_grad():`. If it carries state from one step "
                 "to the next, or came through pickle, which leaves the graph behind, use .detach()."
             )
+
+
+def share_rules(node: Node, call_rule: Callable[..., Array]) -> tuple[Any, Callable[..., Array]]:
+    """`split_rules`, and a `call_rule` that does not hand out a great many arguments for each."""
+    if len(node.args) < MANY_ARGUMENTS:
+        return split_rules(node), call_rule
+    has_run = False
+
+    def call(node: Node, position: int, rule: Any, g: Array) -> Array:
+        nonlocal has_run
+        if has_run and _needs_no_care(gradient := rule()):  # it remembers its answer
+            return gradient
+        has_run = position >= node.op.arity
+        return call_rule(node, position, rule, g)
+
+    return split_rules(node), call
+
+
+def _needs_no_care(gradient: Any) -> bool:
+    value = value_of(gradient)
+    return isinstance(value, StandIn | Sparse) or bool(np.isfinite(value).all())
 
 
 def split_rules(node: Node) -> list[Callable[..., Array] | None]:

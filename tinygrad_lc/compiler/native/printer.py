@@ -223,7 +223,7 @@ class _Printer:
     def _address(self, view: View, at: Expr | None = None) -> str:
         steps = list(zip(self.indices, view.strides, strict=True))
         if at is not None:
-            offset = self._value(at)
+            offset = self._computed(at)
             assert (offset.dtype, offset.lanes) == (INDEX, 1)
             steps.append((offset.name, 1))
         return self.code.moved(self.pointers[view.buffer], view.dtype, *steps)
@@ -231,22 +231,22 @@ class _Printer:
     def _load(self, view: View, at: Expr | None = None) -> Value:
         return self.code.load(self._address(view, at), view.dtype, self.lanes, view.strides[-1])
 
-    def _value(self, expr: Any) -> Value:
+    def _computed(self, expr: Any) -> Value:
         if expr not in self.known:
             if type(expr) is Number:
                 value = constant(np.frombuffer(expr.bits, expr.dtype), expr.dtype)  # type: ignore[arg-type]
             elif type(expr) is View or expr.operation == "fetch":
                 value = self._load(expr) if type(expr) is View else self._load(*expr.args)
             elif expr.operation == "cast":
-                value = _cast(self.code, self._value(expr.args[0]), expr.dtype)
+                value = _cast(self.code, self._computed(expr.args[0]), expr.dtype)
             else:
-                value = arithmetic(self.code, expr.operation, *map(self._value, expr.args))
+                value = arithmetic(self.code, expr.operation, *map(self._computed, expr.args))
             self.known[expr] = value
         return self.known[expr]
 
     def _store_all(self) -> None:
         for target, expr, _, at, adds in self.stores:
-            value = self._value(expr)
+            value = self._computed(expr)
             if target is None:
                 self.code.require(value)
                 continue
@@ -270,7 +270,7 @@ class _Printer:
         def total_over(axis: int, *inner: int) -> Value:
             def step(index: Any, total: Value) -> list[Value]:
                 self._go_to(axis, index)
-                value = total_over(*inner) if inner else self._value(store.value)
+                value = total_over(*inner) if inner else self._computed(store.value)
                 return [join(total, self._once(value, neutral) if axis == last else value)]
 
             return self.code.fold(self._count(axis), step, join, [start], start, BLOCK)[0]
