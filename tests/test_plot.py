@@ -122,6 +122,22 @@ def test_gradient_sizes_show_what_a_log_axis_cannot():
     assert texts(axes.texts) == ["0", "nan", "no gradient"]
 
 
+def test_gradient_sizes_follow_a_trace():
+    def f(x):
+        x = np.sin(x)
+        with tg.stage("$gate$"):
+            x = 0 * x
+        for _ in range(4):
+            x = x / 10
+        return x
+
+    (axes,) = drawn(tg.plot.gradient_sizes(tg.explain(f, 1.0)))
+    sizes, zeros = axes.lines
+    np.testing.assert_allclose(sizes.get_ydata(), [1, 0.1, 0.01, 1e-3, 1e-4, np.nan])
+    assert (axes.get_yscale(), list(zeros.get_xdata())) == ("log", [6])
+    assert texts(axes.child_axes[0].get_xticklabels())[-2:] == ["turn 1", r"\$gate\$"]
+
+
 @pytest.mark.parametrize(
     "name, arguments, cause",
     [

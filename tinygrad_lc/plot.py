@@ -14,6 +14,9 @@ from tinygrad_lc.linear import Search, inputs
 from tinygrad_lc.nn.modes import in_mode
 from tinygrad_lc.nn.module import Module
 from tinygrad_lc.scopes import no_grad
+from tinygrad_lc.stepper import Trace
+from tinygrad_lc.stepper.sizes import root_mean_square
+from tinygrad_lc.stepper.text import section_starts
 
 with needs_extra("plot", "tg.plot"):
     import matplotlib.pyplot as plt
@@ -32,6 +35,7 @@ __all__ = [
 
 MAX_PANELS = 200
 IMAGES_PER_ROW = 5
+MAX_SECTIONS, MAX_NAME = 12, 24  # labels along a backward pass, and characters in one
 
 
 def _panels(rows: int, columns: int, width: float, height: float) -> tuple[Figure, Any]:
@@ -256,11 +260,14 @@ def _classify(model: Any, grid: Any, y: np.ndarray) -> np.ndarray:
 def gradient_sizes(model: Any) -> Figure:
     """The root mean square of each parameter's gradient, from the first layer down.
 
-    Call it after `backward()`. `model` is a Module, or a dict of tensors by name.
+    Call it after `backward()`. `model` is a Module, or a dict of tensors by name. Given a trace
+    from `tg.explain`, it draws the gradient at each step of the backward pass instead.
     """
+    if isinstance(model, Trace):
+        return _sizes_along(model)
     parameters = dict(model if isinstance(model, Mapping) else model.named_parameters())
     sizes = [
-        None if parameter.grad is None else _root_mean_square(parameter.grad)
+        None if parameter.grad is None else root_mean_square(parameter.grad)
         for parameter in parameters.values()
     ]
     if all(size is None for size in sizes):
@@ -284,5 +291,29 @@ def gradient_sizes(model: Any) -> Figure:
     return figure
 
 
-def _root_mean_square(gradient: np.ndarray) -> float:
-    return math.sqrt(np.square(gradient, dtype=np.float64).sum() / max(gradient.size, 1))
+def _sizes_along(trace: Trace) -> Figure:
+    if not len(trace):
+        raise ValueError("The trace has no steps. Explain a result that some op computed.")
+    sizes = np.array([step.gradient_size for step in trace])
+    numbers, has_place = np.arange(1, len(trace) + 1), (sizes > 0) & np.isfinite(sizes)
+    figure, (axes,) = _panels(1, 1, 6.4, 4.4)
+    axes.plot(numbers, np.where(has_place, sizes, np.nan), ".-", linewidth=1)
+    if not has_place.any():
+        axes.set_ylim(0.1, 10)
+    # A log axis has no place for these, so they go on its edges.
+    edges = ("0", sizes == 0, 0, "v"), ("inf or NaN", ~np.isfinite(sizes), 1, "^")
+    for label, chosen, edge, marker in edges:
+        if chosen.any():
+            look = {"transform": axes.get_xaxis_transform(), "color": "C3", "clip_on": False}
+            axes.plot(numbers[chosen], np.full(chosen.sum(), edge), marker, label=label, **look)
+            axes.legend()
+    axes.set(yscale="log", xlim=(0.5, len(trace) + 0.5), xlabel="step of the backward pass")
+    axes.set_ylabel("root mean square of the gradient")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.grid(color="0.9")
+    if starts := [n for n in section_starts(trace) if trace[n].section]:
+        starts = starts[:: math.ceil(len(starts) / MAX_SECTIONS)]
+        names = [_text(trace[n].section[-1][:MAX_NAME]) for n in starts]
+        top = axes.secondary_xaxis("top")
+        top.set_xticks(numbers[starts], names, rotation=45, ha="left", rotation_mode="anchor")
+    return figure

@@ -75,3 +75,43 @@ def forgets_g(x):
 @forgets_g.backward("x")
 def _(g, out, x):
     return 2 * x
+
+
+def penalised_svm():
+    """The README's example: three paths meet at W, two of them in one op."""
+    X, y = np.array([[1.0, 2], [-1, 1], [2, -1], [1, 1]]), np.array([0, 1, 2, 1])
+    W = tg.tensor([[1, -1, 0.5], [0.5, 1, -1]], requires_grad=True)
+    b = tg.tensor([0, 0.75, 0], requires_grad=True)
+    scores = X @ W + b
+    loss = tg.losses.hinge_loss(scores, y) + 0.1 * np.sum(W * W)
+    return tg.explain(loss)
+
+
+def classifier(shape, *layers):
+    rng = np.random.default_rng(0)
+    model, X = tg.nn.Sequential(*layers), rng.normal(size=shape)
+    y = rng.integers(3, size=len(X))
+    loss = tg.losses.cross_entropy(model(X), y)
+    return tg.explain(loss)
+
+
+def two_layer_net():
+    tg.seed(0)
+    return classifier((4, 3), tg.nn.Linear(3, 4), tg.nn.ReLU(), tg.nn.Linear(4, 3))
+
+
+def convolutional_net():
+    tg.seed(0)
+    features = tg.nn.Conv2d(1, 4, 3, padding=1), tg.nn.ReLU(), tg.nn.MaxPool2d(2), tg.nn.Flatten()
+    return classifier((6, 1, 12, 12), *features, tg.nn.Linear(144, 3))
+
+
+def recurrent(layer=tg.nn.RNN, steps=30):
+    tg.seed(0)
+    model, x = layer(3, 16), np.random.default_rng(0).normal(size=(steps, 2, 3))
+    loss = np.sum(model(x)[0][-1] ** 2)
+    return tg.explain(loss)
+
+
+def lstm():
+    return recurrent(tg.nn.LSTM, steps=6)

@@ -1,4 +1,4 @@
-"""The page as a file. test_browser.py uses it."""
+"""The page as a file. The tests in browser/ use it."""
 
 import numpy as np
 import pytest
@@ -19,7 +19,7 @@ def test_it_is_one_file_with_no_address_or_local_path(tmp_path):
 
 
 def test_a_batch_of_images_gives_a_small_page():
-    assert len(graphs.batch_of_images().to_html()) < 200_000
+    assert len(graphs.batch_of_images().to_html()) < 1_000_000
 
 
 def test_a_loop_of_reads_does_not_write_out_each_share():

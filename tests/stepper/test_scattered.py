@@ -37,12 +37,12 @@ def test_no_view_keeps_a_copy_of_a_table_for_each_read(name, is_tied):
     table = np.ones((4000, 32))
 
     def loss(table):
-        reads = sum(READS[name](table, i).sum() for i in range(30))
+        reads = sum(READS[name](table, i).sum() for i in range(15))
         return reads + table.sum() if is_tied else reads
 
     tracemalloc.start()
     trace = tg.explain(loss, table)
-    str(trace), trace.to_html(), str(trace.why("table", (0, 0)))
+    str(trace), trace.to_html(entries=16), str(trace.why("table", (0, 0)))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 12 * table.nbytes

@@ -47,6 +47,8 @@ def test_a_session_at_a_real_terminal():
         ("dance", "'dance' is not a command"),
         ("why W[9, 9]", "is not one of its entries"),
         ("why", "type it as: why W[0, 1]"),
+        ("why dW[0, 2]", "for W[0, 2] is -0.5"),
+        ("g", "on a log scale"),
         ("l", "step 6     true-class score"),
     ],
 )

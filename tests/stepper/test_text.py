@@ -1,5 +1,9 @@
+import re
+
+import numpy as np
 import pytest
 
+import tinygrad_lc as tg
 from tests.stepper import graphs
 
 
@@ -37,7 +41,12 @@ def test_odd_arrays_are_shown():
 
 
 def test_a_large_array_is_a_labelled_excerpt():
-    assert "first 4 x 4 shown; min" in words(graphs.batch_of_images())
+    trace = graphs.batch_of_images()
+    assert (
+        np.abs(trace.variable("W").grad[2324:2328, 6:10]).max()
+        == np.abs(trace.leaves[0].grad).max()
+    )
+    assert "[2324:2328, 6:10] shown; min" in words(trace)
 
 
 def test_a_long_pass_is_folded_unless_asked():
@@ -50,3 +59,31 @@ def test_a_name_cannot_control_the_terminal():
     trace = graphs.named(graphs.CONTROL)
     for text in str(trace), repr(trace.why(graphs.CONTROL, (0, 0))):
         assert r"red\x1b[31m\nline" in text and "\x1b" not in text
+
+
+def test_the_local_slope_stands_beside_the_contribution():
+    text = words(tg.explain(np.square, 3.0, upstream=2))
+    assert "input local slope contribution 3 6 12" in text
+
+
+def test_no_slope_is_made_up_for_a_rule_that_ignores_g():
+    trace = tg.explain(lambda x: 3 * graphs.forgets_g(x), np.ones(1))
+    assert str(trace).count("local slope") == 1
+
+
+def test_the_bars_show_a_gradient_vanishing():
+    trace = graphs.recurrent()
+    rows = re.findall(r"step (\d+) +(\S+)  (#+) +time step (\d+): dtanh", str(trace))
+    assert [int(time) for *_, time in rows] == list(range(29, -1, -1))
+    for number, size, _, _ in rows:
+        upstream = trace[int(number) - 1].upstream
+        assert float(size) == pytest.approx(np.sqrt(np.mean(upstream.astype(float) ** 2)), rel=0.01)
+    lengths = [len(bar) for _, _, bar, _ in rows]
+    assert lengths == sorted(lengths, reverse=True) and lengths[0] > 4 * lengths[-1]
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e300, 0, np.inf])
+def test_a_size_neither_overflows_nor_underflows(scale):
+    trace = tg.explain(lambda x: np.negative(-x), np.ones(2), upstream=[scale, -scale])
+    assert trace[1].gradient_size == scale
+    assert f"{scale:.3g}" in str(trace).splitlines()[3]

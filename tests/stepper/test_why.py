@@ -93,3 +93,69 @@ def test_bad_questions_name_the_fix():
         svm.trace.why(svm.W, (0.5, 0))
     with pytest.raises(ValueError, match="'W', 'b'"):
         svm.trace.why(svm.X, (0, 0))
+
+
+def test_a_path_is_the_product_of_its_factors():
+    why = tg.explain(lambda x: np.exp(x * 3) * x, 0.5).why("x")
+    for path in why.paths:
+        assert np.prod([factor.slope for factor in path.factors]) == pytest.approx(path.amount)
+    assert "= 3 (multiply) * 4.482 (exp) * 0.5 (multiply)" in str(why)
+
+
+def test_factors_stop_where_the_entry_spreads():
+    why = tg.explain(lambda x: np.sum(np.cumsum(x * 2)), np.ones(3)).why("x", 0)
+    assert "= 2 (multiply) * 3 (from x * 2 on)" in str(why)
+
+
+def test_it_says_where_a_tiny_gradient_shrank_though_its_neighbour_did_not():
+    why = tg.explain(lambda x: np.sum(5 * np.tanh(x)), np.array([0.1, 9])).why("x", 1)
+    first, second = why.drift.causes
+    assert (first.step.op, first.factor) == ("tanh", pytest.approx(1 / np.cosh(9) ** 2))
+    assert (second.step.op, second.factor) == ("multiply", pytest.approx(5))
+    assert "It shrank on its way back from result" in str(why)
+    assert graphs.svm().trace.why("W", (0, 0)).drift is None
+
+
+@pytest.mark.parametrize(("weight", "verb"), [(0.5, "shrank"), (2, "grew")])
+def test_a_loop_is_summed_up_by_op(weight, verb):
+    def f(x):
+        for _ in range(30):
+            x = x @ (weight * np.eye(2))
+        return x.sum()
+
+    why = tg.explain(f, np.ones(2)).why("x", 0)
+    (cause,) = why.drift.causes
+    assert (cause.step.op, cause.calls, cause.factor) == ("matmul", 30, pytest.approx(weight**30))
+    assert f"It {verb}" in str(why)
+
+
+def test_it_reads_the_pages_notation():
+    trace = graphs.svm().trace
+    for written in ["dW[1, 2]"], ["W[1,2]"], ["dW", (1, 2)], ["d W [-1, -1]"]:
+        assert trace.why(*written).entry == "W[1, 2]"
+    assert trace.why("d(X @ W)[0, 1]").gradient == 0.25
+    with pytest.raises(TypeError, match="index once"):
+        trace.why("dW[0, 1]", (0, 1))
+    both = tg.explain(lambda t, dt: t + 3 * dt, 1.0, 1.0)
+    assert [both.why(name).gradient for name in ("t", "dt", "ddt")] == [1, 3, 3]
+
+
+def test_a_dead_units_zero_input_is_named():
+    def f(W1, W2):
+        h = tg.ops.relu(np.array([[1.0, 2], [3, 1]]) @ W1)
+        return np.sum(h @ W2)
+
+    text = str(tg.explain(f, np.array([[1.0, -1], [1, -1]]), np.ones((2, 3))).why("dW2[1, 0]"))
+    assert "It is multiplied by h[:, 1], which is 0 from relu (step 3)." in text
+    assert "h[0, 1], which is 0" in text and "blocked by matmul" not in text
+
+
+def test_a_dead_channel_is_named():
+    images = np.ones((2, 2, 3, 3)) * np.reshape([1, 0], (2, 1, 1))
+    trace = tg.explain(lambda w: tg.ops.conv2d(images, w).sum(), np.ones((1, 2, 2, 2)))
+    assert trace.why("dw[0, 1, 0, 0]").obstacle.zero_input == "images[:, 1, 0:2, 0:2]"
+
+
+def test_a_vectors_entries_are_not_called_samples():
+    text = str(tg.explain(lambda x: np.sum(x @ np.ones((2, 3))), np.ones(2)).why("x", 0))
+    assert "By entry of" in text and "sample" not in text and "row" not in text

@@ -1,10 +1,11 @@
-"""The graph as Graphviz text, for slides."""
+"""The graph as Graphviz text."""
 
 import numpy as np
 
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.scopes import stage
 from tinygrad_lc.stepper.excerpts import number
+from tinygrad_lc.stepper.sections import stages_around
 from tinygrad_lc.stepper.steps import BackwardPass, Step, Variable, parts
 from tinygrad_lc.stepper.text import printable
 
@@ -37,7 +38,7 @@ def _in_clusters(trace: BackwardPass, ids: dict[Variable, str]) -> list[str]:
     lines: list[str] = []
     opened: list[stage] = []
     for step in reversed(trace):
-        stages = step._stages
+        stages = stages_around(step._copy)
         while opened != stages[: len(opened)]:
             opened.pop()
             lines.append("  " * len(opened) + "}")

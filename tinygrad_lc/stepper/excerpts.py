@@ -1,35 +1,91 @@
 """How much of an array a view shows, and what it says about the rest."""
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.stepper.scattered import Scattered, entries_of
+from tinygrad_lc.stepper.scattered import Scattered
 
 
-def shown_shape(shape: tuple[int, ...], whole: int, cut: int) -> tuple[int, ...]:
-    """The corner to show. An axis of up to `whole` entries is kept, and a longer one is `cut`."""
-    grid = [size if size <= whole else cut for size in shape[-2:]]
-    leading = shape[:-2]
-    if math.prod(leading) > cut or tuple(grid) != shape[-2:]:
-        leading = tuple(min(size, 1) for size in leading)
-    return (*leading, *grid)
+class Focus(NamedTuple):
+    """What is worth seeing of an array."""
+
+    peak: tuple[int, ...]  # an entry
+    down: int | None = None  # the axis to run down the grid, if not the last but one
+    rows: np.ndarray | None = None  # those that are not all 0, if some are
 
 
-def corner(array: Array, shown: tuple[int, ...]) -> np.ndarray:
-    if not shown:
-        return np.asarray(array)
-    if not array.size:
-        return np.zeros(shown)
-    return entries_of(array, np.ravel_multi_index(tuple(np.indices(shown)), array.shape))
+def focus_on(gradient: Array, down: int | None = None) -> Focus:
+    """Where a gradient is: its largest entry, or its first NaN."""
+    if isinstance(gradient, tuple) or not gradient.ndim or not gradient.size:
+        return Focus(())
+    shape = gradient.shape
+    if isinstance(gradient, Scattered):
+        place = np.append(gradient.places, 0)[np.append(np.abs(gradient.values), 0).argmax()]
+        rows = np.unique(gradient.places // math.prod(shape[1:]))
+    else:
+        place = np.abs(gradient).argmax()
+        rows = np.flatnonzero(gradient.any(axis=tuple(range(1, len(shape)))))
+    peak = tuple(map(int, np.unravel_index(place, shape)))
+    return Focus(peak, down, rows if len(rows) < shape[0] else None)
+
+
+class Window(NamedTuple):
+    """The block of an array that is shown."""
+
+    shape: tuple[int, ...]
+    shown: tuple[int, ...]
+    start: tuple[int, ...]
+    down: int
+
+    @classmethod
+    def onto(cls, shape: tuple[int, ...], whole: int, cut: int, focus: Focus | None) -> "Window":
+        """An axis of the grid with up to `whole` entries is kept, and a longer one is `cut`."""
+        down = len(shape) - 2 if not focus or focus.down is None else focus.down
+        is_grid = [axis in (down, len(shape) - 1) for axis in range(len(shape))]
+        grid = [size for size, is_in in zip(shape, is_grid, strict=True) if is_in]
+        size = math.prod(shape)
+        has_few_slices = down == len(shape) - 2 and size <= cut * math.prod(grid)
+        if not size or (has_few_slices and max(grid, default=0) <= whole):
+            return cls(shape, shape, (0,) * len(shape), len(shape) - 2)
+        shown = tuple(
+            (n if n <= whole else cut) if is_in else 1
+            for n, is_in in zip(shape, is_grid, strict=True)
+        )
+        # Aligned from the right, as in broadcasting.
+        peak = ((0,) * len(shape) + (focus.peak if focus else ()))[-len(shape) :]
+        start = (min(i // k * k, n - k) for i, k, n in zip(peak, shown, shape, strict=True))
+        return cls(shape, shown, tuple(start), down)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.shown == self.shape
+
+    @property
+    def places(self) -> np.ndarray:
+        """The flat index of each entry in it."""
+        ranges = [np.arange(i, i + k) for i, k in zip(self.start, self.shown, strict=True)]
+        return flat_places(ranges, self.shape)
+
+    def __str__(self) -> str:
+        """Such as "[3, 8:12, :]"."""
+        axes = zip(self.start, self.shown, self.shape, strict=True)
+        return subscript([":" if k == n else i if k == 1 else f"{i}:{i + k}" for i, k, n in axes])
+
+
+def flat_places(indices: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    """Of all the entries that have one of these indices along each axis."""
+    return np.asarray(np.ravel_multi_index(np.ix_(*indices), shape) if shape else 0)
 
 
 def number(value: float) -> str:
     return f"{value + 0:.4g}"  # adding 0 turns -0.0 into 0.0
 
 
-def subscript(index: tuple[int, ...]) -> str:
+def subscript(index: Sequence[object]) -> str:
     return f"[{', '.join(map(str, index))}]" if index else ""
 
 

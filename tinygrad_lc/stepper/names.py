@@ -11,6 +11,7 @@ import numpy as np
 from tinygrad_lc._variables import assigned_at, variables_in
 from tinygrad_lc.engine.graph import Node
 from tinygrad_lc.engine.tensor import Tensor, peek
+from tinygrad_lc.stepper.sections import sections_of
 
 MAX_EXPRESSION = 28  # characters; a longer one is named after its op
 MAX_ARGUMENTS = 6
@@ -57,12 +58,22 @@ class Names:
         self._claim({node: name for node, name in guessed.items() if node not in certain})
 
         self._claim({n: "input" for n in nodes if n.op is None and n not in self.of})
-        for node in nodes:
-            if node.op:
-                call = self.calls[node] = self._call(node)
-                if node not in self.of:
-                    fits = len(call) <= MAX_EXPRESSION and call not in self._taken
-                    self._give(node, call if fits else self._numbered(node.op.name))
+        ops = [node for node in nodes if node.op]
+        self.sections = sections_of(ops, assigned=set(self.of))
+        self._repeated = {op.op.name for op in ops if self.sections[op].number is not None}
+        for node in ops:
+            call = self.calls[node] = self._call(node)
+            if node not in self.of:
+                fits = len(call) <= MAX_EXPRESSION and call not in self._taken
+                self._give(node, call if fits else self._after_its_op(node))
+
+    def _after_its_op(self, node: Node) -> str:
+        """All through time step 20 the number is 20, and outside the loop it is none of those."""
+        name, number = node.op.name, self.sections[node].number
+        if name not in self._repeated:
+            return self._numbered(name)
+        name += "" if number is None else f"#{number}"
+        return self._numbered(name, ".", first=2) if name in self._taken else name
 
     def _claim(self, wishes: dict[Node, str]) -> None:
         """Hand out names. One that several nodes want is numbered: h#1, h#2."""
@@ -75,10 +86,11 @@ class Names:
         self.of[node] = name
         self._taken.add(name)
 
-    def _numbered(self, name: str) -> str:
+    def _numbered(self, name: str, sign: str = "#", first: int = 1) -> str:
         while True:
-            self._numbers[name] += 1
-            if (numbered := f"{name}#{self._numbers[name]}") not in self._taken:
+            numbered = f"{name}{sign}{first + self._numbers[name + sign]}"
+            self._numbers[name + sign] += 1
+            if numbered not in self._taken:
                 return numbered
 
     def argument(self, node: Node, position: int) -> str:
@@ -129,10 +141,15 @@ def _guesses(nodes: list[Node]) -> dict[Node, str]:
         is_result = following is None or following.call_site != node.call_site
         name = assigned_at(node.call_site) if node.call_site and is_result else None
         if not name and node.stage and last_in_stage[node.stage] is node:
-            name = re.sub(r"\W+", "_", node.stage.name).strip("_")
+            name = name_of_stage(node.stage.name)
         if name or following is None:
             guesses[node] = name or "result"
     return guesses
+
+
+def name_of_stage(stage: str) -> str:
+    """For the array that ends it."""
+    return re.sub(r"\W+", "_", stage).strip("_")
 
 
 def grouped(name: str) -> str:

@@ -11,16 +11,24 @@ from tinygrad_lc.stepper.steps import BackwardPass
 from tinygrad_lc.stepper.text import headline
 
 MAX_STEPS = 25_000
-SCRIPTS = ("basics", "heatmap", "graph", "pointing", "quiz", "frames", "player")
+SCRIPTS = (
+    "basics", "excerpt", "heatmap", "graph", "overview", "terms", "arithmetic", "pointing",
+    "answers", "quiz", "frames", "player", "host",
+)  # fmt: skip
+STYLES = ("page", "graph", "cards", "phone")
+HINT = (
+    "The stepper is hidden because this notebook is not trusted. Run the cell again, or trust the "
+    "notebook."
+)
 
 
-def document(trace: BackwardPass) -> str:
+def document(trace: BackwardPass, entries: int | None = None) -> str:
     if len(trace) > MAX_STEPS:
         raise ValueError(_refusal(trace))
-    data = json.dumps(PageData(trace).to_dict(), separators=(",", ":"), allow_nan=False)
+    data = json.dumps(PageData(trace, entries).to_dict(), separators=(",", ":"), allow_nan=False)
     return Template(_asset("page.html")).substitute(
         title=html.escape(headline(trace)),
-        style=_asset("page.css"),
+        style="\n".join(_asset(f"{name}.css") for name in STYLES),
         data=data.replace("<", "\\u003c"),  # so that no name can close the script element
         script="\n".join(_asset(f"{name}.js") for name in SCRIPTS),
     )
@@ -33,6 +41,9 @@ def inline(trace: BackwardPass) -> str:
     return (
         f'<iframe title="{html.escape(headline(trace))}" srcdoc="{html.escape(document(trace))}" '
         'style="width: 100%; height: 720px; border: 0"></iframe>'
+        # An untrusted notebook strips the frame and the style, which leaves the hint.
+        f'<p class="stepper-hint">{html.escape(headline(trace))}. {HINT}</p>'
+        "<style>iframe + p.stepper-hint { display: none; }</style>"
     )
 
 

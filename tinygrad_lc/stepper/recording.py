@@ -155,7 +155,8 @@ def _record(
             arguments = [argument(node, n) for n in range(len(node.args))]
             copy = Node(node.value, node.op, node.args, node.settings)
             copy.stage, copy.call_site = node.stage, node.call_site
-            steps[node] = Step(len(steps), names.calls[node], variables[node], arguments, [], copy)
+            call, section = names.calls[node], names.sections[node].path
+            steps[node] = Step(len(steps), call, variables[node], arguments, [], section, copy)
             roles = dict(zip(node.op.arguments, arguments, strict=False), out=variables[node])
         step = steps[node]
         variable, value = step.arguments[position], protected(node.args[position])

@@ -179,6 +179,46 @@ def adds_up(terms: np.ndarray, totals: Array, upstream: Array) -> bool:
     return bool(np.where(np.isfinite(totals), is_close, ~np.isfinite(sums)).all())
 
 
+@np.errstate(all="ignore")
+def local_slope(step: Step, received: Input) -> np.ndarray | None:
+    """At a scalar or elementwise step, the slope by which the rule multiplies each entry of g."""
+    if isinstance(step.value, tuple) or isinstance(received.value, tuple):
+        return None
+    slopes = Slopes(step._copy, received.position)
+    try:
+        local = slopes.local
+        if local is None and not step.value.ndim and not received.value.ndim:
+            local = slopes.pull(np.ones(1), np.arange(1)).reshape(())
+    except UnknownSlopes:
+        return None
+    if local is None:
+        return None
+    returned = received.returned
+    terms = times(np.asarray(step.upstream), local)[..., None]
+    is_right = np.shape(returned) == local.shape and adds_up(terms, returned, step.upstream)
+    return local if is_right else None
+
+
+def reads_values(step: Step, received: Input) -> bool:
+    """Whether the rule gives something else for other forward values, as max's does."""
+    node = step._copy
+
+    def other(value: Array) -> Array:
+        if isinstance(value, tuple):
+            return tuple(map(other, value))
+        if not _is_float_array(value):
+            return value
+        return np.roll(value, 1) + 1
+
+    g, entries = np.ones(size_of(node.value)), np.arange(min(size_of(received.value), MAX_PROBES))
+    changed = Node(other(node.value), node.op, other(tuple(node.args)), node.settings)
+    try:
+        first, second = (Slopes(n, received.position).pull(g, entries) for n in (node, changed))
+    except UnknownSlopes:
+        return True
+    return not np.array_equal(first, second, equal_nan=True)
+
+
 def reach(step: Step, received: Input, nudge: np.ndarray) -> np.ndarray:
     """The entries of the result that the nudged ones are wired to, even by a slope of 0."""
     node, position = step._copy, received.position

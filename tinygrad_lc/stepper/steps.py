@@ -12,10 +12,11 @@ from tinygrad_lc.engine.graph import Array, Node
 from tinygrad_lc.engine.op import Op
 from tinygrad_lc.engine.tensor import Tensor, peek
 from tinygrad_lc.places import location
-from tinygrad_lc.scopes import stage as Stage
 from tinygrad_lc.stepper.formulas import Lesson, lesson_for
 from tinygrad_lc.stepper.names import grouped
 from tinygrad_lc.stepper.scattered import compact
+from tinygrad_lc.stepper.sections import stages_around
+from tinygrad_lc.stepper.sizes import root_mean_square
 from tinygrad_lc.stepper.source import rule_source
 
 
@@ -154,6 +155,7 @@ class Step:
     result: Variable
     arguments: list[Variable]  # all of them, constants included
     inputs: list[Input]  # those that receive a gradient
+    section: tuple[str, ...]  # its stages and its turn of a loop: ("RNN", "time step 20")
     _copy: Node  # of its node, without parents, on which the rules can be run again
 
     @property
@@ -174,6 +176,11 @@ class Step:
         return self.result.grad
 
     @property
+    def gradient_size(self) -> float:
+        """The root mean square of `upstream`."""
+        return root_mean_square(self.upstream)
+
+    @property
     def stage(self) -> str | None:
         """The name of the innermost `tg.stage` around the op."""
         return self._copy.stage.name if self._copy.stage else None
@@ -181,7 +188,7 @@ class Step:
     @property
     def stage_path(self) -> tuple[str, ...]:
         """The names of all the stages around the op, outermost first."""
-        return tuple(around.name for around in self._stages)
+        return tuple(around.name for around in stages_around(self._copy))
 
     @property
     def location(self) -> str:
@@ -192,14 +199,6 @@ class Step:
     def statement(self) -> str:
         """Such as "scores = X @ W"."""
         return self.call if self.name == self.call else f"{self.name} = {self.call}"
-
-    @property
-    def _stages(self) -> list[Stage]:
-        stages, current = [], self._copy.stage
-        while current:
-            stages.append(current)
-            current = current.outer
-        return stages[::-1]
 
     @property
     def _op(self) -> Any:

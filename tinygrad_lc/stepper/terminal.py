@@ -11,7 +11,8 @@ HELP = """\
   s            next stage            S            previous stage
   3            go to step 3          s clip       go to the stage "clip"
   l            list the stages       r            this step's rules in full
-  why W[0, 1]  explain one entry     q            quit"""
+  why W[0, 1]  explain one entry     g            the gradient's size along the pass
+  q            quit"""
 
 SPELLINGS = {
     "": "n", "next": "n", "back": "b", "p": "b", "prev": "b", "stage": "s", "list": "l",
@@ -38,11 +39,7 @@ class Cursor:
 
     def __init__(self, trace: BackwardPass) -> None:
         self.trace, self.at, self.end = trace, 0, len(trace)
-        self.stage_starts = [
-            step.index
-            for step in trace
-            if not step.index or step._copy.stage is not trace[step.index - 1]._copy.stage
-        ]
+        self.stage_starts = text.section_starts(trace)
 
     def prompt(self) -> str:
         if self.at == self.end:
@@ -54,7 +51,7 @@ class Cursor:
             return text.gradients(self.trace)
         step = self.trace[self.at]
         description = text.describe_step(self.trace, step)
-        return f"{text.stage_heading(step)}\n\n{description}" if step.stage else description
+        return f"{text.stage_heading(step)}\n\n{description}" if step.section else description
 
     def obey(self, line: str) -> str | None:
         """What to print for a command, or None to stop."""
@@ -81,6 +78,8 @@ class Cursor:
                 return self._stages()
             case "r", "":
                 return self._rules()
+            case "g", "":
+                return text.sizes(self.trace)
             case "h", "":
                 return HELP
             case "why", entry:
@@ -100,13 +99,13 @@ class Cursor:
         starts = sorted(self.stage_starts, key=lambda index: index <= self.at)
         for matches in (str.__eq__, str.startswith):
             for index in starts:
-                if any(matches(s.casefold(), wanted) for s in self.trace[index].stage_path):
+                if any(matches(s.casefold(), wanted) for s in self.trace[index].section):
                     return self._go(index)
         return None
 
     def _stages(self) -> str:
         steps = [self.trace[index] for index in self.stage_starts]
-        lines = [f"  step {s.index + 1:<5} {' > '.join(s.stage_path)}" for s in steps if s.stage]
+        lines = [f"  step {s.index + 1:<5} {' > '.join(s.section)}" for s in steps if s.section]
         return text.joined(lines) or "There are no stages. Mark some with `with tg.stage(name):`."
 
     def _rules(self) -> str:
@@ -116,12 +115,7 @@ class Cursor:
         return text.joined("\n\n".join(rules).expandtabs(4).split("\n"))
 
     def _why(self, entry: str) -> str:
-        name, index = entry, ""
-        is_name = any(variable.name == entry for variable in self.trace.variables)
-        if not is_name and (found := re.fullmatch(r"(.*)\[([-0-9, ]*)\]", entry)):
-            name, index = found.groups()
         try:
-            indices = tuple(map(int, index.replace(",", " ").split()))
-            return str(why(self.trace, self.trace.variable(name.strip()), indices))
+            return str(why(self.trace, entry, ()))
         except (IndexError, TypeError, ValueError) as error:
             return text.printable(f"{error} Here, type it as: why W[0, 1]")

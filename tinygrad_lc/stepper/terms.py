@@ -5,14 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tinygrad_lc.stepper.scattered import entries_of
-from tinygrad_lc.stepper.slopes import (
-    Slopes,
-    adds_up,
-    flat,
-    mismatch,
-    one_hot,
-    times,
-)
+from tinygrad_lc.stepper.slopes import Slopes, adds_up, flat, mismatch, one_hot, times
 from tinygrad_lc.stepper.steps import Input, Step, size_of
 
 

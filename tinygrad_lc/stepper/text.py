@@ -1,21 +1,26 @@
 """A trace as aligned plain text. Apart from the user's own names, it is all ASCII."""
 
 import itertools
+import math
 import textwrap
 from collections.abc import Iterable
 
 import numpy as np
 
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.stepper.excerpts import corner, number, shown_shape, statistics
+from tinygrad_lc.stepper.excerpts import Focus, Window, focus_on, number, statistics, subscript
 from tinygrad_lc.stepper.names import grouped
-from tinygrad_lc.stepper.scattered import Scattered
+from tinygrad_lc.stepper.scattered import Scattered, entries_of
+from tinygrad_lc.stepper.sizes import decades
+from tinygrad_lc.stepper.slopes import local_slope
 from tinygrad_lc.stepper.source import rule_source
-from tinygrad_lc.stepper.steps import BackwardPass, Input, Step, parts
+from tinygrad_lc.stepper.steps import BackwardPass, Input, Step
 
 WIDTH = 100
 MAX_STEPS = 60  # a longer account is folded
 MAX_LISTED = 12  # inputs of one step, or leaves
+MAX_BARS = 36
+BAR = 30  # characters
 GAP = " " * 4
 
 Block = list[str]
@@ -44,21 +49,47 @@ def headline(trace: BackwardPass) -> str:
 
 
 def account(trace: BackwardPass, fold: bool) -> str:
-    sections, shown = [headline(trace)], trace[:]
+    sections, shown = [headline(trace), *[sizes(trace)] * (len(trace) > 1)], trace[:]
     if fold and len(trace) > MAX_STEPS:
         shown = trace[: MAX_STEPS // 3] + trace[-MAX_STEPS // 3 :]
     for before, step in itertools.pairwise([None, *shown]):
         assert step
         if before and (skipped := step.index - before.index - 1):
             sections.append(f"... {skipped:,} steps folded; trace.to_text(fold=False) has all ...")
-        if step._copy.stage is not (before._copy.stage if before else None):
+        if step.section != (before.section if before else ()):
             sections.append(stage_heading(step))
         sections.append(describe_step(trace, step, fold))
     return "\n\n".join([*sections, gradients(trace, fold)])
 
 
+def sizes(trace: BackwardPass) -> str:
+    """A bar for each step or, in a long pass, for the first of each section."""
+    found = [step.gradient_size for step in trace]
+    low, high = decades(found)
+    rows = list(range(len(trace)))
+    if len(rows) > MAX_BARS:
+        rows = starts if len(starts := section_starts(trace)) > MAX_BARS / 4 else rows
+        extremes = np.argmax(found), np.argmin([size or math.inf for size in found])
+        rows = sorted({*rows[:: math.ceil(len(rows) / MAX_BARS)], *map(int, extremes), rows[-1]})
+    lines = [f"The gradient's size (root mean square), on a log scale from 1e{low} to 1e{high}:"]
+    for step, size in ((trace[row], found[row]) for row in rows):
+        has_bar = 0 < size < math.inf
+        bar = (
+            "#" * (1 + round((BAR - 1) * (math.log10(size) - low) / (high - low)))
+            if has_bar
+            else ""
+        )
+        label = ": ".join([*step.section[-1:], f"d{grouped(step.name)}"])
+        lines.append(f"  step {step.index + 1:<5} {size:>9.3g}  {bar:<{BAR}}  {label}"[:WIDTH])
+    return joined(lines)
+
+
+def section_starts(trace: BackwardPass) -> list[int]:
+    return [s.index for s in trace if not s.index or s.section != trace[s.index - 1].section]
+
+
 def stage_heading(step: Step) -> str:
-    return _heading(" > ".join(step.stage_path) or "outside any stage")
+    return _heading(" > ".join(step.section) or "outside any stage")
 
 
 def _heading(title: str) -> str:
@@ -67,16 +98,22 @@ def _heading(title: str) -> str:
 
 def describe_step(trace: BackwardPass, step: Step, fold: bool = True) -> str:
     lines = [f"Step {step.index + 1} of {len(trace)}:  {step.statement}"]
-    lines += _beside(_blocks("value", step.value) + _blocks("upstream g", step.upstream))
+    # Entry by entry, all the windows must be on one place for the product to be read off.
+    focus = focus_on(np.asarray(step.inputs[0].returned) if _is_entrywise(step) else step.upstream)
+    lines += _beside({"value": step.value, "upstream g": step.upstream}, focus)
     listed = step.inputs[:MAX_LISTED] if fold else step.inputs
     for received in listed:
-        lines += ["", *_describe_input(received)]
+        lines += ["", *_describe_input(step, received, focus)]
     if len(listed) < len(step.inputs):
         lines += ["", f"  ... and {counted(len(step.inputs) - len(listed), 'more input')}"]
     return joined(lines)
 
 
-def _describe_input(received: Input) -> list[str]:
+def _is_entrywise(step: Step) -> bool:
+    return step._op.elementwise and not isinstance(step.value, tuple)
+
+
+def _describe_input(step: Step, received: Input, focus: Focus) -> list[str]:
     lines = [f"  -> {received.formula or 'd' + grouped(received.name) + received._summing}"]
     lines += [GAP + " " + line for line in textwrap.wrap(received.intuition or "", WIDTH - 5)]
     body = rule_source(received._op, received.argument).body
@@ -84,13 +121,17 @@ def _describe_input(received: Input) -> list[str]:
     lines += [f"{GAP} | {line}" for line in body.expandtabs(4).split("\n")]
     lines += [f"{GAP} {note}" for note in notes(received)]
 
-    blocks = _blocks("input", received.value)
+    arrays = {"input": received.value}
+    if (slope := local_slope(step, received)) is not None:
+        arrays["local slope"] = slope
     if received.summed_axes:
-        blocks += _blocks("before the sum", received.returned)
-    blocks += _blocks("contribution", received._compact_contribution)
+        arrays["before the sum"] = received.returned
+    arrays["contribution"] = received._compact_contribution
     if received.arrival:
-        blocks += _blocks("total", received._compact_total)
-    return lines + _beside(blocks)
+        arrays["total"] = received._compact_total
+    return lines + _beside(
+        arrays, focus if _is_entrywise(step) else focus_on(arrays["contribution"])
+    )
 
 
 def notes(received: Input) -> list[str]:
@@ -112,42 +153,43 @@ def gradients(trace: BackwardPass, fold: bool = True) -> str:
     listed = leaves[: 2 * MAX_LISTED] if fold else leaves
     for leaf in listed:
         lines += ["", leaf.name]
-        lines += _beside(_blocks("value", leaf.value) + _blocks("gradient", leaf.grad))
+        lines += _beside({"value": leaf.value, "gradient": leaf.grad}, focus_on(leaf.grad))
     if len(listed) < len(leaves):
         lines += ["", f"... and {len(leaves) - len(listed):,} more in trace.leaves"]
     return joined(lines)
 
 
-def _blocks(title: str, value: Array) -> list[Block]:
+def _blocks(title: str, value: Array, focus: Focus) -> list[Block]:
     if isinstance(value, tuple):
-        return [_block(f"{title}[{n}]", np.asarray(part)) for n, part in enumerate(parts(value))]
-    return [_block(title, value if isinstance(value, Scattered) else np.asarray(value))]
+        arrays = enumerate(map(np.asarray, value))
+        return [_block(f"{title}[{n}]", part, focus_on(part)) for n, part in arrays]
+    return [_block(title, value if isinstance(value, Scattered) else np.asarray(value), focus)]
 
 
-def _block(title: str, array: Array) -> Block:
+def _block(title: str, array: Array, focus: Focus) -> Block:
     if not array.ndim:
         return [title, number(array.item())]
     title = f"{title} {array.shape}"
     if not array.size:
         return [title, "(empty)"]
-    shown = shown_shape(array.shape, whole=8, cut=4)
-    excerpt = corner(array, shown)
+    window = Window.onto(array.shape, whole=8, cut=4, focus=focus)
+    excerpt = entries_of(array, window.places)
     width = max(len(number(value)) for value in excerpt.ravel().tolist())
-    more = "  ..." if shown[-1] < array.shape[-1] else ""
     lines = [title]
-    for leading in np.ndindex(shown[:-2]):
-        if leading:
-            lines.append(f"[{', '.join(map(str, leading))}, :, :]")
+    for leading in np.ndindex(window.shown[:-2]):
+        if leading and window.is_whole:
+            lines.append(subscript([*leading, ":", ":"]))
         for row in np.atleast_2d(excerpt[leading]).tolist():
-            lines.append("  ".join(number(value).rjust(width) for value in row) + more)
-    if shown != array.shape:
-        note = f"first {' x '.join(map(str, shown))} shown; {statistics(array)}"
-        lines += textwrap.wrap(f"({note})", max(30, *map(len, lines)))
+            lines.append("  ".join(number(value).rjust(width) for value in row))
+    if not window.is_whole:
+        note = f"({window} shown; {statistics(array)})"
+        lines += textwrap.wrap(note, max(30, *map(len, lines)))
     return lines
 
 
-def _beside(blocks: list[Block]) -> list[str]:
-    """Blocks side by side, going on below when the line is full."""
+def _beside(arrays: dict[str, Array], focus: Focus) -> list[str]:
+    """Arrays side by side under their titles, going on below when the line is full."""
+    blocks = [block for title, array in arrays.items() for block in _blocks(title, array, focus)]
     bands: list[list[Block]] = []
     used = WIDTH
     for block in blocks:

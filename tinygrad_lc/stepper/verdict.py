@@ -1,6 +1,8 @@
 """The answer to `trace.why`, as data and as text."""
 
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,11 +20,25 @@ class Obstacle:
 
     step: Step
     is_cancellation: bool  # otherwise the op's slope is 0 there
+    zero_input: str | None = None  # in a product, the entries that are that slope: "h[:, 3]"
+    source: Step | None = None  # the step that made them
 
     def __str__(self) -> str:
-        stage = f' in stage "{self.step.stage}"' if self.step.stage else ""
-        verb = "cancels out at" if self.is_cancellation else "blocked by"
-        return f"{verb} {self.step.op}{stage} (step {self.step.index + 1})"
+        if not self.zero_input:
+            verb = "cancels out at" if self.is_cancellation else "blocked by"
+            return f"{verb} {self.step.op}{_whereabouts(self.step)}"
+        source = f" from {self.source.op}{_whereabouts(self.source)}" if self.source else ""
+        return f"multiplied by {self.zero_input}, which is 0{source}"
+
+
+def _whereabouts(step: Step) -> str:
+    stage = f' in stage "{step.section[-1]}"' if step.section else ""
+    return f"{stage} (step {step.index + 1})"
+
+
+class Factor(NamedTuple):
+    step: Step
+    slope: float
 
 
 @dataclass
@@ -32,6 +48,35 @@ class Path:
     names: tuple[str, ...]
     amount: float
     obstacle: Obstacle | None
+    factors: list[Factor]  # of its first ops: past those, it spreads over several entries
+
+    def describe_factors(self) -> list[str]:
+        """Their product is the amount."""
+        slopes = [factor.slope for factor in self.factors]
+        words = [f"{number(slope)} ({step.op})" for step, slope in self.factors]
+        if len(words) > MAX_ROUTE:
+            middle = slice(MAX_ROUTE - 3, -2)
+            words[middle] = [f"{number(math.prod(slopes[middle]))} ({len(slopes[middle]):,} more)"]
+        rest = self.amount / product if (product := math.prod(slopes)) else 1
+        if words and not math.isclose(rest, 1, rel_tol=1e-5):
+            words.append(f"{number(rest)} (from {self.names[len(slopes)]} on)")
+        return words
+
+
+@dataclass
+class Drift:
+    """How a gradient that was `start` at the result became tiny, or huge."""
+
+    class Cause(NamedTuple):
+        """All the calls of one op along the route, and the one that did the most."""
+
+        step: Step
+        factor: float
+        calls: int
+        step_factor: float
+
+    start: float
+    causes: list[Cause]  # the greatest first
 
 
 @dataclass
@@ -40,6 +85,7 @@ class Breakdown:
 
     names: list[str]
     axis: int
+    ndim: int
     amounts: np.ndarray
     factors: dict[int, tuple[float, float]]  # upstream and slope, for the rows that are listed
     obstacles: dict[int, Obstacle]
@@ -63,6 +109,7 @@ class Why:
     obstacle: Obstacle | None  # only if the gradient is 0
     paths: list[Path]
     breakdowns: list[Breakdown]
+    drift: Drift | None  # only if the gradient is tiny or huge
     notes: list[str]
 
     @property
@@ -80,8 +127,12 @@ class Why:
         lines = [f"The gradient of {self.result} for {self.entry} is {number(self.gradient)}."]
         if self.obstacle and self.obstacle.is_cancellation:
             lines.append(f"Nothing blocks it: it {self.obstacle}.")
+        elif self.obstacle and self.obstacle.zero_input:
+            lines.append(f"It is {self.obstacle}.")
         elif self.obstacle:
             lines.append(f"It is {self.obstacle}, whose slope there is 0.")
+        if self.drift:
+            lines += ["", *self._describe_drift(self.drift)]
         for breakdown in self.breakdowns[:MAX_LISTED]:
             lines += ["", *self._describe_breakdown(breakdown)]
         lines += ["", "By path:", *self._describe_paths()]
@@ -89,10 +140,22 @@ class Why:
             lines += ["", *self.notes[:MAX_LISTED]]
         return joined(lines)
 
+    def _describe_drift(self, drift: Drift) -> list[str]:
+        table: list[tuple[str, float | None, str]] = []
+        for step, factor, calls, step_factor in drift.causes[:MAX_LISTED]:
+            most = f"in {calls:,} calls; the most is {number(step_factor)}" if calls > 1 else ""
+            table.append((f"{step.op} times", factor, f"{most}{_whereabouts(step)}".strip()))
+        verb = "shrank" if abs(self.gradient) < drift.start else "grew"
+        heading = (
+            f"It {verb} on its way back from {self.result}, where it was {number(drift.start)}"
+        )
+        return [f"{heading}:", *_aligned(table)] if table else [f"{heading}."]
+
     def _describe_breakdown(self, found: Breakdown) -> list[str]:
         unit = {0: "row", 1: "column"}.get(found.axis, f"axis-{found.axis} slice")
+        unit = "entry" if found.ndim == 1 else unit
         others = f" and {len(found.names) - 1:,} more" if len(found.names) > 1 else ""
-        hint = " (by sample, if each row is one)" if found.axis == 0 else ""
+        hint = " (by sample, if each row is one)" if unit == "row" else ""
         table: list[tuple[str, float | None, str]] = []
         listed = found.listed()
         for row in listed:
@@ -121,17 +184,24 @@ class Why:
                 names[MAX_ROUTE - 3 : -2] = [f"({len(names) - MAX_ROUTE + 1:,} more)"]
             if path.names[-1] != self.result:
                 names.append("...")
-            route = [names[0]]
-            for name in names[1:]:
-                if len(route[-1]) + len(name) > WIDTH - 18:
-                    route.append(" ")
-                route[-1] += f" -> {name}"
+            route = _chained(names, "->")
+            if len(words := path.describe_factors()) > 1:
+                route += _chained([f"  = {words[0]}", *words[1:]], "*")
             table += [("", None if n else path.amount, line) for n, line in enumerate(route)]
             if path.obstacle:
                 table.append(("", None, f"  {path.obstacle}"))
         if rest := self.paths[MAX_LISTED:]:
             table.append(("", sum(path.amount for path in rest), counted(len(rest), "more path")))
         return _aligned(table)
+
+
+def _chained(words: list[str], sign: str) -> list[str]:
+    lines = words[:1]
+    for word in words[1:]:
+        if len(lines[-1]) + len(word) > WIDTH - 18:
+            lines.append(" ")
+        lines[-1] += f" {sign} {word}"
+    return lines
 
 
 def _aligned(table: list[tuple[str, float | None, str]]) -> list[str]:

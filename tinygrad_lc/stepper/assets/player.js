@@ -15,8 +15,12 @@ function go(number) {
   position = Math.min(Math.max(number, 0), LAST);
   const frame = frameAt(position);
   document.body.className = frame.isBackward ? "going-backward" : "going-forward";
-  drawFrame(frame);
+  noteSeen(frame);
+  drawFrame(frame, toStep, restartQuiz);
+  drawOverview(frame, quiz.isOn ? Math.min(Math.max(position - steps.length, 0), steps.length) : steps.length, toStep);
+  drawScore();
   drawGraph(frame, (at) => jump(frame.isBackward ? LAST - 1 - at : at + 1));
+  scrollTo(0, 0);
   byId("slider").value = position;
   byId("slider").setAttribute("aria-valuetext", byId("heading").textContent);
   byId("back").setAttribute("aria-disabled", position === 0);
@@ -37,7 +41,7 @@ function pause() {
 
 function togglePlay() {
   if (timer) return pause();
-  timer = setInterval(() => go(position + 1), PACE);
+  timer = setInterval(() => (go(position + 1), rememberPlace()), PACE);
   byId("play").setAttribute("aria-pressed", true);
   go(position === LAST ? 0 : position + 1);
 }
@@ -45,20 +49,44 @@ function togglePlay() {
 function jumpByStage(direction) {
   const startsStage = (number) => {
     const [frame, before] = [frameAt(number), frameAt(number - 1)];
-    return !before.step || frame.isBackward !== before.isBackward || frame.step.stage !== before.step.stage;
+    return !before.step || frame.isBackward !== before.isBackward || frame.step.section !== before.step.section;
   };
   let number = position + direction;
   while (number > 0 && number < LAST && !startsStage(number)) number += direction;
   jump(number);
 }
 
+function switchQuiz(isOn) {
+  quiz.isOn = isOn;
+  if (isOn && !quiz.attempts) beginQuiz();
+}
+
+/** Switching it off and on again keeps the answers. */
 function toggleQuiz() {
-  quiz.isOn = !quiz.isOn;
-  quiz.results.clear();
-  answered.clear();
-  byId("quiz").textContent = scoreText();
-  byId("quiz").setAttribute("aria-pressed", quiz.isOn);
-  jump(quiz.isOn && !(frameAt(position).isBackward && position < LAST) ? steps.length + 1 : position);
+  const { isBackward, step } = frameAt(position);
+  const stays = quiz.isOn || (isBackward && (step || quiz.attempts));
+  switchQuiz(!quiz.isOn);
+  jump(stays ? position : steps.length + 1);
+}
+
+function restartQuiz() {
+  beginQuiz();
+  toBackward();
+}
+
+/** A presenter's remote has only two keys, so they go through all of a step before they leave it. */
+function turnPage(direction) {
+  const top = byId("header").getBoundingClientRect().bottom;
+  const parts = [...byId("cards").querySelectorAll(".lesson, .maps")];
+  const unseen = parts.find((part) => part.getBoundingClientRect().bottom > innerHeight + 1);
+  const before = scrollY;
+  if (direction < 0) scrollBy(0, -0.9 * (innerHeight - top));
+  else if (unseen) {
+    const toItsCard = unseen.closest("article").getBoundingClientRect().top - top - 8;
+    scrollBy(0, toItsCard > 40 ? toItsCard : 0.8 * (innerHeight - top));
+  }
+  if (scrollY === before) jump(position + direction);
+  else pause();
 }
 
 function toggleTheme() {
@@ -68,6 +96,7 @@ function toggleTheme() {
 
 const next = () => jump(position + 1);
 const back = () => jump(position - 1);
+const toStep = (at) => jump(LAST - 1 - at);
 const toForward = () => jump(0);
 const toBackward = () => jump(steps.length + 1);
 
@@ -76,33 +105,24 @@ const BUTTONS = {
   "to-forward": toForward, "to-backward": toBackward,
 };
 const KEYS = {
-  ArrowRight: next, ArrowLeft: back, PageDown: next, PageUp: back, // a presenter's remote sends these two
-  Home: toForward, End: () => jump(LAST), " ": togglePlay, f: toForward, b: toBackward,
-  s: () => jumpByStage(1), S: () => jumpByStage(-1), q: toggleQuiz, t: toggleTheme,
+  arrowright: next, arrowleft: back, pagedown: () => turnPage(1), pageup: () => turnPage(-1),
+  home: toForward, end: () => jump(LAST), " ": togglePlay, f: toForward, b: toBackward,
+  s: ({ shiftKey }) => jumpByStage(shiftKey ? -1 : 1), q: toggleQuiz, t: toggleTheme,
+  enter: () => document.querySelector("td input")?.focus(), escape: ({ target }) => target.blur(),
 };
+
+/** Whether a key belongs to the control that has the focus. */
+function isTaken({ key, target }) {
+  if (target.matches("td input")) return !/^(Page|Escape)/.test(key);
+  if (target.matches("select") && /^(Home|End)$/.test(key)) return true;
+  return (key === " " || key === "Enter") && target.matches("button, summary, select");
+}
 
 for (const [id, action] of Object.entries(BUTTONS)) byId(id).onclick = action;
 Object.assign(byId("slider"), { max: LAST, oninput: ({ target }) => jump(Number(target.value)) });
 document.onkeydown = (event) => {
-  const { key, target } = event;
-  const isTaken = target.matches("td input") ? !key.startsWith("Page") : key === " " && target.matches("button, summary");
-  const action = KEYS[key] ?? KEYS[key.toLowerCase()];
-  if (!action || isTaken || event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey) return;
+  const action = KEYS[event.key.toLowerCase()];
+  if (!action || isTaken(event) || event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey) return;
   event.preventDefault();
-  action();
+  action(event);
 };
-
-// In a notebook, the page takes JupyterLab's theme and makes its frame fit.
-const hostIsLight = window.frameElement?.ownerDocument.body.dataset.jpThemeLight;
-const isDark = hostIsLight ? hostIsLight === "false" : matchMedia("(prefers-color-scheme: dark)").matches;
-document.documentElement.dataset.theme = isDark ? "dark" : "light";
-if (window.frameElement) {
-  document.documentElement.classList.add("inline");
-  new ResizeObserver(() => (frameElement.style.height = `${document.body.offsetHeight + 1}px`)).observe(document.body);
-}
-
-const outcome = variables[data.result];
-const outcomeText = scalarText(outcome.value);
-byId("title").replaceChildren(el("span", "Backprop through ", valueName(outcome), outcomeText && ` = ${outcomeText}`));
-byId("notation").append(gradientName({ name: "x" }), ` is ∂${inBrackets(outcome)}/∂x. Each map has its own scale.`);
-go(0);

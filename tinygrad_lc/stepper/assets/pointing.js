@@ -1,96 +1,122 @@
 // Pointing at a cell of a gradient lights the cells that fed it, and spells out the arithmetic.
 
-const MAX_TERMS = 6;
+const mark = (maps, index, look) => maps.forEach((map) => map.cellAt(index)?.classList.add(look));
 
-/** A cell's terms: where each is in the upstream's heat maps, its value there, and its slope. */
-function termsOf(card, cell) {
-  const [count, ...listed] = card.input.terms?.[cell] ?? [];
-  if (count === undefined) return null;
-  const terms = listed.map(([source, g, slope]) => {
-    let part = 0;
-    while (source >= sizeOf(card.upstream[part].array.shape)) source -= sizeOf(card.upstream[part++].array.shape);
-    const map = card.upstream[part];
-    const index = unravel(source, map.array.shape);
-    const label = (card.upstream.length > 1 ? `[${part}]` : "") + subscript(index);
-    const amount = Number(g) === 0 || Number(slope) === 0 ? 0 : Number(g) * Number(slope);
-    return { index, label, g, slope, amount, cell: map.cellAt(index) };
-  });
-  return { count, terms };
+function clearMarks() {
+  for (const cell of byId("cards").querySelectorAll(".lit, .pointed")) cell.classList.remove("lit", "pointed");
 }
 
 /** Light a term's upstream cell, and the forward values and unsummed entries that go with it. */
-function light({ step, input, operands, returned }, entry, term) {
-  const cells = [term.cell];
-  if (step.wiring === "entries") cells.push(...[...operands, ...returned].map((map) => map.cellUnder(term.index)));
-  if (step.wiring === "matrices") {
-    const index = input.arg === 0 ? [entry[1], term.index[1]] : [term.index[0], entry[0]];
-    cells.push(operands[0].cellAt(index));
-    term.slopeName = inBrackets(variables[step.args[1 - input.arg]]) + subscript(index);
-  }
-  for (const cell of cells) cell?.classList.add("lit");
+function light({ step, upstream, operands, slope, returned }, term) {
+  mark([upstream[term.part]], term.index, "lit");
+  if (term.partner) mark(operands, term.partner, "lit");
+  if (step.wiring !== "entries") return;
+  for (const map of [...operands, ...slope, ...returned]) mark([map], map.array.under(term.index), "lit");
 }
 
-function sumOfTerms({ count, terms }, total) {
-  if (!count) return [el("span.aside", " (no entry of g reaches it)")];
-  const largest = [...terms].sort((a, b) => Math.abs(b.amount) - Math.abs(a.amount)).slice(0, MAX_TERMS);
-  const listed = terms.filter((term) => largest.includes(term));
-  const factor = (x) => (x < 0 ? `(${format(x)})` : format(x));
-  const labelled = (text, label, kind) => el(`span.factor.${kind}`, text, el("small", label));
-  const pieces = listed.map((term, n) => el(
-    `span.term.${term.amount === 0 && count > 1 ? "nothing" : ""}`,
-    n ? " + " : " = ",
-    labelled(factor(term.g), `g${term.label}`, "gradient"),
-    " × ",
-    labelled(factor(term.slope), term.slopeName ?? "slope", "value"),
-  ));
-  if (count > listed.length) {
-    const rest = listed.reduce((left, term) => left - term.amount, total);
-    const isRounding = Math.abs(rest) < 2e-5 * Math.abs(largest[0].amount);
-    pieces.push(el("span.term", " + ", labelled(factor(isRounding ? 0 : rest), counted(count - listed.length, "more term"), "")));
-  }
-  return pieces;
+/** The line for one entry of a contribution. `onChoose` may give a term something to do on a click. */
+function contributionLine(arrays, name, entry, amount, onChoose) {
+  const { step, input, upstream } = arrays;
+  const found = termsOf(arrays, entry);
+  const terms = (found?.terms ?? []).map((term) => ({
+    factors: [
+      [term.g, `g${upstream.length > 1 ? `[${term.part}]` : ""}${subscript(term.index)}`, "gradient"],
+      [term.slope, term.partner ? inBrackets(variables[step.args[1 - input.arg]]) + subscript(term.partner) : "slope", "value"],
+    ],
+    onclick: onChoose?.(term),
+  }));
+  const line = equation(name, amount, terms, found?.count);
+  if (!found) line.append(el("span.aside", " ", input.obstacle ?? "Its terms are left out, to keep the page small. trace.why gives them."));
+  else if (!found.count) line.append(el("span.aside", " (no entry of g reaches it)"));
+  return line;
 }
 
-function pointAt(card, cell) {
-  for (const lit of byId("cards").querySelectorAll(".lit, .pointed")) lit.classList.remove("lit", "pointed");
-  const [map] = card.contribution;
-  const entry = unravel(cell, map.shown);
-  const amount = Number(map.array.cells[cell]);
-  const found = termsOf(card, cell);
-  for (const term of found?.terms ?? []) light(card, entry, term);
-  for (const { cells } of [map, ...card.earlier, ...card.total]) cells[cell].classList.add("pointed");
+function pointAtCard(card, map, entry, isChosen) {
+  const terms = termsOf(card.arrays, entry)?.terms ?? [];
+  const paint = (lit) => {
+    clearMarks();
+    for (const term of lit) light(card, term);
+    mark([...card.contribution, ...card.earlier, ...card.total], entry, map === card.total[0] ? "lit" : "pointed");
+    mark([map], entry, "pointed");
+  };
+  const reveal = (term) => card.upstream[term.part].reveal(term.index);
+  const isShown = (term) => card.upstream[term.part].array.shows(term.index);
+  const [largest] = [...terms].sort((a, b) => Math.abs(b.amount) - Math.abs(a.amount));
+  if (largest && (isChosen || !terms.some(isShown))) reveal(largest);
+  paint(terms);
 
-  const reason = card.input.obstacle ?? "Its terms are left out, to keep the page small. trace.why gives them.";
-  const valueIn = ([{ array }]) => format(array.cells[cell]);
-  card.arithmetic.replaceChildren(el(
-    "div.sum",
-    el("span.term", gradientName(card.variable), subscript(entry), " = ", el("b", format(amount))),
-    found ? sumOfTerms(found, amount) : el("span.aside", ` ${reason}`),
-    card.total.length && el("span.aside", ` With ${valueIn(card.earlier)} from earlier paths, the total is ${valueIn(card.total)}.`),
-  ));
+  const goTo = (term) => card.upstream[term.part].array.isCut && (() => (reveal(term), paint([term])));
+  const [amount, earlier, total] = [card.contribution, card.earlier, card.total].map(([one]) => one?.array.at(entry));
+  const name = [gradientName(card.variable), subscript(entry)];
+  if (map === card.total[0]) {
+    const paths = [[amount, "this path"], [earlier, "earlier paths"]].map((pair) => ({ factors: [[...pair, "gradient"]] }));
+    const detail = contributionLine(card.arrays, "this path", entry, amount, goTo);
+    detail.classList.add("detail");
+    return [equation(name, total, paths), detail];
+  }
+  return [contributionLine(card.arrays, [name, card.total.length && role(" this path")], entry, amount, goTo)];
 }
 
-/** By mouse, by touch, or by Tab and then the arrow keys. */
-function enablePointing(card) {
-  const [map] = card.contribution;
-  if (card.contribution.length !== 1 || !map.cells.length || Array.isArray(card.input.contribution)) return;
-  card.arithmetic.replaceChildren(el("span.aside", "Point at a cell of ", gradientName(card.variable), " to see its arithmetic."));
-  for (const { cells, element } of [map, ...card.total]) {
-    element.classList.add("pointable");
-    for (const [n, cell] of cells.entries()) {
-      cell.onpointerenter = cell.onclick = cell.onfocus = () => pointAt(card, n);
-      cell.onmousedown = (event) => event.preventDefault(); // a click leaves the arrow keys to the player
-    }
-  }
-  const columns = map.shown.at(-1) ?? 1;
-  const moves = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns };
-  for (const [n, cell] of map.cells.entries()) {
-    cell.tabIndex = n ? -1 : 0;
-    cell.onkeydown = (event) => {
-      if (event.key === "Escape") cell.blur();
-      if (!(event.key in moves)) return;
-      event.preventDefault();
-      map.cells[n + moves[event.key]]?.focus();
+/** A finished gradient is the sum of its paths, each of which leads to the step that sent it. */
+function pointAtLeaf(leaf, map, entry, onChoose) {
+  clearMarks();
+  mark([map], entry, "pointed");
+  const [count, ...shares] = leaf.terms[ravel(entry, map.array.shape)] ?? [];
+  const paths = shares.map(([index, amount]) => {
+    const at = steps.length - 1 - index;
+    return { factors: [[Number(amount), `step ${index + 1}, ${steps[at].op}`, "gradient"]], onclick: () => onChoose(at) };
+  });
+  const name = [gradientName(variables[leaf.variable]), subscript(entry)];
+  const lines = [equation(name, map.array.at(entry), paths, count, "path")];
+  if (count === 0) lines[0].append(el("span.aside", " (no path adds to it)"));
+  if (count === undefined) lines[0].append(el("span.aside", " Its paths are left out, to keep the page small. trace.why gives them."));
+  if (count !== 1) return lines;
+  const step = steps[steps.length - 1 - shares[0][0]];
+  const input = step.inputs.find(({ arg, contribution }) => step.args[arg] === leaf.variable && contribution !== undefined);
+  const detail = input && contributionLine(arraysOf(step, input), "that step", entry, map.array.at(entry));
+  detail?.classList.add("detail");
+  return [...lines, detail ?? ""];
+}
+
+/** The arithmetic sticks to the foot of the screen, where it must not cover the cell that it is about. */
+function keepClear(holder, cell, mayScroll) {
+  holder.classList.add("stuck");
+  const overlap = () => cell.getBoundingClientRect().bottom + 8 - holder.getBoundingClientRect().top;
+  if (overlap() > 0 && mayScroll) scrollBy(0, overlap());
+  if (overlap() > 1) holder.classList.remove("stuck");
+}
+
+/** By mouse, by touch, or by Tab and then the arrow keys. `explain` gives the lines for a cell. */
+function enablePointing(maps, variable, holder, explain) {
+  holder.replaceChildren(el("span.aside", "Point at a cell of ", gradientName(variable), " to see its arithmetic."));
+  for (const map of maps) {
+    const point = (cell, isChosen) => {
+      for (const other of byId("cards").querySelectorAll(".stuck")) other.classList.remove("stuck");
+      holder.replaceChildren(...explain(map, cell.index, isChosen));
+      keepClear(holder, cell, isChosen);
     };
+    const columns = map.array.shown.at(-1) ?? 1;
+    const moves = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns };
+    const enable = (cell, n) => Object.assign(cell, {
+      tabIndex: n ? -1 : 0,
+      onclick: () => point(cell, true),
+      onfocus: () => point(cell, true),
+      // Not on entering: when a key draws a card under a resting mouse, nobody has pointed.
+      onpointermove: ({ pointerType }) => pointerType === "mouse" && map.hovered !== cell && point((map.hovered = cell), false),
+      onpointerleave: () => (map.hovered = null),
+      onmousedown(event) {
+        event.preventDefault(); // a click leaves the arrow keys to the player,
+        window.focus(); // and in a notebook, to this trace's
+        document.activeElement.blur();
+      },
+      onkeydown(event) {
+        if (!(event.key in moves)) return;
+        event.preventDefault();
+        map.cells[n + moves[event.key]]?.focus();
+      },
+    });
+    map.element.classList.add("pointable");
+    map.onDraw = () => map.cells.forEach(enable);
+    map.onDraw();
   }
 }

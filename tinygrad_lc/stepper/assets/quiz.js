@@ -1,86 +1,138 @@
-// The quiz hides what a rule sends back, asks for it, and marks the answer.
+// The quiz hides what a rule sends back, asks for it, marks the answer and keeps the score.
 
-const MAX_QUESTIONS = 12;
-const TOLERANCE = 0.02;
+const MAX_MISSED = 30;
+const OUTCOMES = {
+  first: "✓ Right", retried: "✓ Right, after a wrong try", seen: "✓ Right, after a look ahead", shown: "Shown",
+};
 
-const quiz = { isOn: false, results: new Map() }; // for each card: was it right at the first try?
+const quiz = {
+  isOn: false,
+  attempts: null, // by input, once the quiz has begun
+  seenFrom: Infinity, // the answers of the ops from here on have been on the screen
+};
 
-function scoreText() {
-  const results = [...quiz.results.values()];
-  return results.length ? `Quiz ${results.filter(Boolean).length}/${results.length}` : "Quiz";
-}
-
-/** A number or a fraction such as -1/4. A blank is 0, since many gradients are mostly 0. */
-function parseAnswer(text) {
-  const pieces = text.replaceAll("−", "-").replaceAll(",", ".").split("/").map(Number);
-  return pieces.length > 2 ? NaN : pieces[0] / (pieces[1] ?? 1);
-}
-
-/** The cells that can be worked out from what is on the page. */
-function fairCells(card) {
-  if (card.contribution.length !== 1) return [];
-  const { cells } = card.contribution[0].array;
-  const isWhole = card.upstream.every((map) => !map.array.shown);
-  const isFair = (n) => {
-    const found = termsOf(card, n);
-    const isShown = found ? found.terms.filter((term) => term.cell).length === found.count : isWhole;
-    return isShown && Number.isFinite(Number(cells[n]));
-  };
-  return [...cells.keys()].filter(isFair).slice(0, MAX_QUESTIONS);
-}
-
-/** The true value of a cell, and what the rounded numbers on the page would give for it. */
-function answersFor(card, cell) {
-  const asShown = (x) => parseAnswer(format(x));
-  const exact = card.contribution[0].array.cells[cell];
-  const terms = termsOf(card, cell)?.terms ?? [];
-  const rounded = terms.reduce((sum, { g, slope }) => sum + asShown(g) * asShown(slope), 0);
-  return terms.length && Number.isFinite(rounded) ? [exact, rounded] : [exact];
-}
-
-/** Turns a card into a question. `reveal` puts the ordinary card in its place. */
-function ask(card, key, reveal) {
-  card.element.classList.add("asking");
-  for (const map of [...card.returned, ...card.contribution, ...card.total]) {
-    for (const cell of map.cells) Object.assign(cell, { className: "unknown", textContent: "?" });
-    map.element.querySelector(".excerpt")?.remove();
+function beginQuiz() {
+  const attempts = [];
+  for (const [at, step] of [...steps.entries()].reverse()) {
+    for (const input of step.inputs.filter((one) => "contribution" in one)) {
+      attempts.push([input, { at, input, counts: questionsOf(step, input).length > 0, texts: [], marks: [], outcome: null }]);
+    }
   }
-  const [map] = card.contribution;
-  const questions = fairCells(card).map((n) => {
-    const field = Object.assign(el("input"), { placeholder: "?", autocomplete: "off" });
-    field.setAttribute("aria-label", `d${card.variable.name}${subscript(unravel(n, map.shown))}`);
-    map.cells[n].replaceChildren(field);
-    return { field, answers: answersFor(card, n) };
-  });
+  Object.assign(quiz, { attempts: new Map(attempts), seenFrom: Infinity });
+}
 
-  const message = el("span.aside", questions.length
-    ? "Fill in the gradient. Fractions such as 1/4 work, and a blank is 0."
-    : "This one cannot be worked out from the excerpt. Say what the rule does, then look.");
-  message.setAttribute("role", "status");
-  const record = (isRight) => {
-    if (questions.length && !quiz.results.has(key)) quiz.results.set(key, isRight);
-    byId("quiz").textContent = scoreText();
+/** A frame shows the answers of the steps before it and, with the quiz off, its own. */
+function noteSeen({ isBackward, at }) {
+  if (isBackward) quiz.seenFrom = Math.min(quiz.seenFrom, quiz.isOn ? at + 1 : at);
+}
+
+const isAsked = (input) => quiz.isOn && quiz.attempts.get(input)?.outcome === null;
+const scored = () => [...quiz.attempts.values()].filter(({ counts }) => counts);
+
+function drawScore() {
+  const all = quiz.attempts ? scored() : [];
+  const right = all.filter(({ outcome }) => outcome === "first");
+  byId("quiz").textContent = all.length ? `Quiz ${right.length}/${all.length}` : "Quiz";
+  byId("quiz").setAttribute("aria-pressed", quiz.isOn);
+}
+
+function verdictOn(input) {
+  const outcome = quiz.isOn && quiz.attempts.get(input)?.outcome;
+  return outcome && el(`span.verdict.${outcome}`, OUTCOMES[outcome]);
+}
+
+/** Boxes in a card's contribution, which keep what was typed and how it was marked. */
+function answerBoxes({ contribution: [map], variable }, questions, attempt) {
+  return questions.map(({ entry }, n) => {
+    const field = Object.assign(el("input"), {
+      value: attempt.texts[n] ?? "", placeholder: "?", autocomplete: "off", spellcheck: false,
+      enterKeyHint: n + 1 < questions.length ? "next" : "done", ariaLabel: `d${variable.name}${subscript(entry)}`,
+    });
+    const cell = map.cellAt(entry);
+    field.setMark = (look) => {
+      cell.className = (attempt.marks[n] = look) ?? "unknown";
+      field.ariaInvalid = look === "wrong" || look === "unreadable";
+    };
+    field.oninput = () => {
+      attempt.texts[n] = field.value;
+      field.setMark(undefined);
+    };
+    field.setMark(attempt.marks[n]);
+    cell.replaceChildren(field);
+    return field;
+  });
+}
+
+/** Turns a card into a question. `onDone` puts the ordinary card in its place. */
+function ask(card, onDone) {
+  const attempt = quiz.attempts.get(card.input);
+  const questions = questionsOf(card.step, card.input);
+  card.element.classList.add("asking");
+  card.element.classList.toggle("hinted", Boolean(attempt.isHinted));
+  for (const map of [...card.returned, ...card.contribution, ...card.total]) map.hide();
+  const fields = answerBoxes(card, questions, attempt);
+
+  const isSeen = attempt.at >= quiz.seenFrom;
+  const message = Object.assign(el("span.aside"), { role: "status" });
+  if (!questions.length) message.append("This one cannot be worked out from the excerpt. Say what the rule does, then look.");
+  else if (isSeen) message.append("You have looked ahead, so this one is for practice and does not score.");
+  else message.append("Fill in the gradient. Fractions such as 1/4 work, and a blank is 0.");
+  if ("along" in card.input && card.contribution[0].array.shape.length > 2) message.append(` The op works along axis ${card.input.along}.`);
+
+  const finish = (outcome) => {
+    attempt.outcome = outcome;
+    drawScore();
+    onDone();
+  };
+  const refuse = (field, words) => {
+    message.textContent = words;
+    field.focus();
+    field.select();
   };
   const check = () => {
-    const rounding = 1e-6 * Math.max(...questions.map(({ answers }) => Math.abs(answers[0])));
-    const wrong = questions.filter(({ field, answers }) => {
-      const given = parseAnswer(field.value);
-      const isRight = answers.some((answer) => Math.abs(given - answer) <= TOLERANCE * Math.abs(answer) + rounding);
-      field.parentElement.className = isRight ? "right" : "wrong";
-      field.setAttribute("aria-invalid", !isRight);
-      return !isRight;
-    });
-    record(!wrong.length);
-    if (!wrong.length) return reveal("✓ Right");
-    message.textContent = `${questions.length - wrong.length} of ${questions.length} right. Try those marked ✗ again.`;
-    wrong[0].field.select();
+    const given = fields.map((field) => parseAnswer(field.value));
+    const unreadable = fields.filter((_, n) => Number.isNaN(given[n]));
+    for (const field of unreadable) field.setMark("unreadable");
+    if (unreadable.length) {
+      return refuse(unreadable[0], `Cannot read this: “${unreadable[0].value}”. Type a number, such as −0.25 or −1/4. No try was spent.`);
+    }
+    for (const [n, field] of fields.entries()) field.setMark(isAccepted(given[n], questions[n], questions) ? "right" : "wrong");
+    const wrong = fields.filter((_, n) => attempt.marks[n] === "wrong");
+    if (!wrong.length) return finish(attempt.hasMissed ? "retried" : isSeen ? "seen" : "first");
+    attempt.hasMissed = true;
+    refuse(wrong[0], `${fields.length - wrong.length} of ${fields.length} right. Try those marked ✗ again.`);
   };
-  for (const { field } of questions) field.onkeydown = (event) => event.key === "Enter" && check();
+  for (const [n, field] of fields.entries()) {
+    field.addEventListener("keydown", (event) => {
+      if (event.key !== "Enter" || event.isComposing) return;
+      event.preventDefault();
+      const following = fields.find((_, later) => later > n && attempt.marks[later] !== "right");
+      if (!following) return check();
+      following.focus();
+      following.select();
+    });
+  }
 
-  const hint = button("Hint", () => card.element.classList.add("hinted"));
-  const show = button("Show", () => {
-    record(false);
-    reveal("");
-  });
-  card.arithmetic.replaceChildren(el("div.choices", questions.length && button("Check", check), hint, show, message));
+  const hint = button("Hint", () => card.element.classList.toggle("hinted", (attempt.isHinted = true)));
+  card.arithmetic.replaceChildren(el(
+    "div.choices", questions.length && button("Check", check), hint, button("Show", () => finish("shown")), message,
+  ));
+}
+
+/** The score, and a way back to each card that was missed. */
+function resultCard(onChoose, onRestart) {
+  const all = scored();
+  const missed = all.filter(({ outcome }) => outcome !== "first");
+  const reasons = { retried: "right after a wrong try", seen: "right after a look ahead", shown: "shown" };
+  const entry = ({ at, input, outcome, hasMissed }) => button(
+    [`Step ${steps.length - at}, `, gradientName(variables[steps[at].args[input.arg]]), " ", role(reasons[outcome] ?? (hasMissed ? "wrong" : "skipped"))],
+    () => onChoose(at),
+  );
+  return el(
+    "article.result",
+    el("p.formula", all.length ? `${all.length - missed.length} of ${all.length} right at the first try.` : "No card could be worked out from its excerpt."),
+    missed.length && el("p.intuition", "To go over again:"),
+    el("div.missed", missed.slice(0, MAX_MISSED).map(entry), missed.length > MAX_MISSED && el("span.note", `and ${counted(missed.length - MAX_MISSED, "other")}`)),
+    el("div.choices", button("Start again", onRestart)),
+  );
 }
