@@ -47,8 +47,8 @@ Lower = Callable[[Lowering], Any]
 Rule = Callable[[Term], Lower | None]
 RULES: dict[Any, Rule] = {}
 
-NARROW = 64  # BLAS is slow at a product with a side this short
-FEW_MULTIPLICATIONS = 2**21  # and below this, calling it costs more than it saves
+# BLAS takes a product whose shortest side and count of multiplications are above one of these.
+FOR_BLAS = [(64, 2**21), (31, 2**26)]
 
 
 def rule_for(term: Term) -> Lower | None:
@@ -370,7 +370,7 @@ def _product(term: Term) -> Lower | None:
         math.prod(sizes[label] for label in side)
         for side in (left - right, right - left, sizes.keys() - kept)
     ]
-    if min(sides) > NARROW and math.prod(sides) > FEW_MULTIPLICATIONS:
+    if any(min(sides) > side and math.prod(sides) > count for side, count in FOR_BLAS):
         return None
 
     def spread(low: Lowering, x: Term, own: Any, shape: Any) -> View:
