@@ -100,7 +100,7 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
     [
         ("tg.plot", "matplotlib", "plot"),
         ("tg.sklearn", "sklearn", "sklearn"),
-        ("tg.testing", "hypothesis", "test"),
+        ("tg.testing", "hypothesis", "testing"),
         ("tg.datasets.cifar10()", "pooch", "data"),
     ],
 )

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.database import InMemoryExampleDatabase
 
 import tinygrad_lc as tg
 from tests.check.faults import planted
@@ -69,3 +70,25 @@ def test_other_ops_need_strategies():
 def test_arrays_keep_to_their_options(x):
     assert (x.shape, x.dtype, len(np.unique(x))) == ((2, 5), np.float32, 10)
     assert ((x >= 0.1) & (x <= 0.2)).all()
+
+
+def test_hand_written_products_and_jacobians():
+    testing.check_op(np.sin, testing.arrays(), vjp=lambda g, x: g * np.cos(x))
+    with pytest.raises(tg.GradientError):
+        testing.check_op(np.cumsum, testing.arrays(3), jacobian=lambda x: np.tri(3).T)
+
+
+def test_one_ops_run_keeps_anothers_saved_failure():
+    database = InMemoryExampleDatabase()
+    before = settings.get_current_profile_name()
+    settings.register_profile("saving", settings(), derandomize=False, database=database)
+    settings.load_profile("saving")
+    try:
+        with pytest.raises(tg.GradientError):
+            testing.check_op(lambda x: np.sin(x), testing.arrays(2), grad=np.exp)
+        saved = {key: set(values) for key, values in database.data.items() if values}
+        testing.check_op(lambda x: np.exp(x), testing.arrays(2), grad=np.exp)
+    finally:
+        settings.load_profile(before)
+    assert saved
+    assert {key: database.data[key] for key in saved} == saved

@@ -1,6 +1,9 @@
 """Property tests of gradients: Hypothesis strategies, and `check_op` to run them."""
 
 import functools
+import inspect
+import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +15,7 @@ from tinygrad_lc.check import GradientError, Report, gradcheck
 from tinygrad_lc.engine.op import Op
 from tinygrad_lc.transforms.argnums import ArgNums
 
-with needs_extra("test", "tg.testing"):
+with needs_extra("testing", "tg.testing"):
     import hypothesis
     from hypothesis import strategies as st
     from hypothesis.extra import numpy as hnp
@@ -107,6 +110,8 @@ def check_op(
     op: Callable[..., Any],
     *strategies: Any,
     grad: Callable[..., Any] | bool | None = None,
+    vjp: Callable[..., Any] | None = None,
+    jacobian: Callable[..., Any] | bool | None = None,
     argnums: ArgNums | None = None,
     order: int = 1,
     max_examples: int | None = None,
@@ -130,26 +135,35 @@ def check_op(
     passed: list[Report] = []
     skipped: list[Report] = []
 
-    @hypothesis.settings(
-        deadline=None,
-        max_examples=hypothesis.settings().max_examples if max_examples is None else max_examples,
-        report_multiple_bugs=False,
-        phases=set(hypothesis.settings().phases) - {hypothesis.Phase.explain},
-    )
-    @hypothesis.given(
-        st.tuples(*map(_strategy, strategies)).map(_spread),
-        st.fixed_dictionaries({name: _strategy(value) for name, value in settings.items()}),
-    )
+    derivatives: dict[str, Any] = {"grad": grad, "vjp": vjp, "jacobian": jacobian}
+
     def gradient_is_right(args: tuple[Any, ...], settings: dict[str, Any]) -> None:
         __tracebackhide__ = True
-        f = functools.partial(op, **settings) if settings else op
-        df = functools.partial(grad, **settings) if callable(grad) else grad
-        report = gradcheck(f, *args, grad=df, argnums=argnums, order=order, raises=False)
+
+        def bound(f: Any) -> Any:
+            return functools.partial(f, **settings) if settings and callable(f) else f
+
+        given = {name: bound(derivative) for name, derivative in derivatives.items()}
+        report = gradcheck(bound(op), *args, **given, argnums=argnums, order=order, raises=False)
         if report.status == "failed":
             raise GradientError(report)
         (passed if report else skipped).append(report)
 
-    gradient_is_right()
+    # Hypothesis files saved failures under a digest of the test's source, which all calls share.
+    key = _key(
+        [op, *strategies, *derivatives.values(), *settings.values(), [*settings], argnums, order]
+    )
+    vars(gradient_is_right)["_hypothesis_internal_add_digest"] = key
+    test = hypothesis.given(
+        st.tuples(*map(_strategy, strategies)).map(_spread),
+        st.fixed_dictionaries({name: _strategy(value) for name, value in settings.items()}),
+    )(gradient_is_right)
+    hypothesis.settings(
+        deadline=None,
+        max_examples=hypothesis.settings().max_examples if max_examples is None else max_examples,
+        report_multiple_bugs=False,
+        phases=set(hypothesis.settings().phases) - {hypothesis.Phase.explain},
+    )(test)()
     if len(skipped) > 9 * len(passed):
         skipped[-1].notes.append(
             f"Only {len(passed)} of {len(passed) + len(skipped)} drawn inputs could be judged. If "
@@ -160,6 +174,16 @@ def check_op(
 
 # With no strategies: most ops are defined throughout one of these ranges.
 _RANGES = ((-3.0, 3.0), (0.0625, 0.9375), (1.125, 8.0), (-12.0, 12.0))
+
+
+def _key(items: list[Any]) -> bytes:
+    """What tells one call of `check_op` from another, and stays the same from run to run."""
+    names = [os.environ.get("PYTEST_CURRENT_TEST")]
+    for item in items:
+        names += [repr(item), getattr(item, "__module__", ""), getattr(item, "__qualname__", "")]
+        if code := getattr(inspect.unwrap(item), "__code__", None):  # lambdas share one name
+            names.append(repr([code.co_code, code.co_names, code.co_consts]))
+    return re.sub(r"0x[0-9a-fA-F]+", "", repr(names)).encode()
 
 
 def _strategy(value: Any) -> Strategy:

@@ -7,6 +7,7 @@ import pytest
 
 import tinygrad_lc as tg
 from tests.check.faults import check, planted
+from tinygrad_lc.check.mistakes import Context, likely_mistake
 
 rng = np.random.default_rng(0)
 BATCH, SQUARE = rng.normal(size=(7, 3)), rng.normal(size=(3, 3))
@@ -50,6 +51,38 @@ def test_the_error_is_relative_to_the_gradient():
 
 def test_no_mistake_is_invented():
     assert check(planted(np.sin, lambda g, out, x: g * np.tanh(x)), BATCH).mistake is None
+
+
+def test_one_number_is_no_evidence_of_a_factor():
+    assert check(np.sin, 1.0, grad=np.exp).mistake is None
+    assert likely_mistake(3.0, 2.0, Context()) is None
+    assert "1.5 times" in likely_mistake([3.0, 6.0], [2.0, 4.0], Context())
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_labels_that_repeat_are_not_taken_for_an_index(seed):
+    rng = np.random.default_rng(seed)
+    data, labels, W = rng.normal(size=(9, 4)), rng.integers(0, 3, 9), rng.normal(size=(4, 3)) / 9
+
+    def minus_one_for_minus_count(W, data, labels):
+        is_true = labels[:, None] == np.arange(3)
+        margins = data @ W - (data @ W)[is_true][:, None] + 1
+        return margins[~is_true].clip(min=0).sum(), data.T @ np.where(is_true, -1, margins > 0)
+
+    report = check(minus_one_for_minus_count, W, data, labels, grad=True)
+    assert (report.status, report.mistake) == ("failed", None)
+
+
+def test_each_argument_gets_a_verdict():
+    op = planted(np.sin, lambda g, out, x: g * out)
+    report = check(lambda a, b, c: np.sum(op(a) * b * op(c)), *BATCH.T)
+    assert report.verdicts == {"a": "failed", "b": "passed", "c": "failed"}
+    assert "wrong for  a, c" in str(report)
+
+
+def test_a_failure_on_a_kink_shows_its_entry():
+    (entry,) = check(np.abs, np.zeros(1), grad=lambda x: np.sign(x) + 3 * (x == 0)).entries
+    assert (entry.index, entry.claimed, entry.expected) == ((0,), 3, pytest.approx(1))
 
 
 @pytest.mark.parametrize("index", [[0, 2, 2, 5], [1, 1], [0, 1, 2, 3, 4, 5, 6] * 2])

@@ -1,10 +1,12 @@
 """grad=, reference= and check_layer."""
 
+import threading
+
 import numpy as np
 import pytest
 
 import tinygrad_lc as tg
-from tests.check.corpus import DATA, LABELS, W, X
+from tests.check.corpus import DATA, LABELS, W, X, softmax
 from tests.check.faults import check
 
 
@@ -78,6 +80,50 @@ def test_a_reference_allows_another_subgradient_and_other_rounding():
 
 def test_a_right_gradient_does_not_excuse_a_wrong_value():
     assert not check(lambda x: 2 * np.sin(x), X, grad=np.cos, reference=np.sin)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "stage"),
+    [
+        (lambda loss, penalty: loss + 1, None),
+        (lambda loss, penalty: np.nan, None),
+        (lambda loss, penalty: (loss - penalty) * len(DATA) + penalty, "mean over samples"),
+        (lambda loss, penalty: loss - penalty, "penalty"),
+    ],
+)
+def test_a_wrong_value_is_blamed_and_not_its_right_gradient(spoil, stage):
+    def f(W, *others):
+        loss, gradient = svm(W, *others)
+        return spoil(loss, 0.1 * np.sum(W * W)), gradient
+
+    report = check(f, W, DATA, LABELS, 0.1, grad=True, reference=reference)
+    assert (report.status, report.stage, report.verdicts) == ("failed", stage, {"W": "passed"})
+    assert [entry.name for entry in report.entries] == ["value"]
+
+
+def test_values_may_differ_by_the_rounding_of_large_terms():
+    def f(x):
+        return np.mean(x * x) - np.mean(x) ** 2
+
+    assert tg.gradcheck(f, X + 1e4, grad=lambda x: (x - x.mean()) / 3, reference=np.var)
+
+
+@pytest.mark.parametrize("has_reference", [False, True])
+@pytest.mark.parametrize(("f", "said"), [(softmax, "vjp="), (lambda x: 0.0, "stub")])
+def test_a_constant_function_proves_nothing(f, said, has_reference):
+    report = check(f, X, grad=np.zeros_like, reference=f if has_reference else None)
+    assert (report.status, report.verdicts) == ("inconclusive", {"x": "inconclusive"})
+    assert said in report.reason
+
+
+def test_the_diagonal_of_softmax_alone_fails():
+    assert check(softmax, X, grad=lambda x: softmax(x) * (1 - softmax(x))).status == "failed"
+
+
+def test_a_function_that_is_flat_only_here_is_judged_elsewhere():
+    assert tg.gradcheck(tg.ops.relu, -5 - X * X, grad=lambda x: x > 0)
+    assert check(tg.ops.relu, -5 - X * X, grad=np.zeros_like).status == "failed"
+    assert tg.gradcheck(np.floor, X, grad=np.zeros_like)
 
 
 def test_gradients_of_several_and_nested_arguments():
@@ -237,6 +283,35 @@ def test_a_parameter_that_is_a_number_and_that_backward_updates(factor, status):
     report = tg.check_layer(Scale(), X, raises=False)
     assert (report.status, report.checked) == (status, ["x", "k"])
     assert "not checked: mask" in str(report)
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, "passed"), (-7, "failed")])
+@pytest.mark.parametrize("weights", ["made", "drawn", "cast"])
+def test_weights_that_forward_makes_or_replaces(weights, factor, status):
+    class Lazy:
+        def __init__(self):
+            self.w = W if weights == "cast" else None
+
+        def forward(self, x):
+            if self.w is None:
+                self.w = np.ones((5, 3)) if weights == "made" else np.random.randn(5, 3)
+            self.x, self.w = x, self.w.astype(x.dtype, copy=weights == "cast")
+            return x @ self.w
+
+        def backward(self, dz):
+            self.dw = factor * self.x.T @ dz
+            return dz @ self.w.T
+
+    layer = Lazy()
+    assert tg.check_layer(layer, DATA, raises=False).verdicts == {"x": "passed", "w": status}
+    assert vars(layer).keys() == {"w"}
+
+
+def test_a_layer_may_hold_what_cannot_be_copied():
+    layer = Linear()
+    layer.tools = {"lock": threading.Lock(), "library": np, "stream": (n for n in range(3))}
+    assert tg.check_layer(layer, DATA).checked == ["x", "w", "b"]
+    assert layer.x is None
 
 
 def test_a_gradient_that_adds_to_the_last_one():

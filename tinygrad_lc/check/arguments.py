@@ -4,7 +4,7 @@ import copy
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,36 +22,75 @@ Builder = Callable[[Sequence[Any]], Any]  # from the variables' values to one ar
 
 
 class Arguments:
-    """The arguments of `f`. With `on_tensors` false, it gets arrays in place of any tensors."""
+    """The arguments of a call. Unless it is `on_tensors`, it gets arrays in place of tensors."""
 
     def __init__(
-        self, f: Callable[..., Any], args: Sequence[Any], argnums: ArgNums | None, on_tensors: bool
+        self,
+        names: list[str],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        argnums: ArgNums | None,
+        on_tensors: bool = False,
+        owner: Any = None,  # the function, or the object whose method it is
     ) -> None:
         self.variables: list[Variable] = []
-        self.given = [value_of(leaf) for leaf in leaves(args)]  # which also refuses endless nesting
+        self.given = list(map(value_of, leaves([args, kwargs])))  # which refuses endless nesting
+        self._names, self._args, self._kwargs = names, args, kwargs
         self._on_tensors = on_tensors
         self._modules: list[Module] = []
         self._parameters: dict[Tensor, int] = {}  # each with its variable's number
+        self._paths: list[Path] = []  # to each variable: a position, then keys
 
-        owner = getattr(f, "__self__", f)
         if isinstance(owner, Module):
             self._add_module(owner, "", chosen=argnums is None or not np.size(argnums))
-        is_named, self._is_tuple = argnums is not None, np.ndim(argnums) > 0  # type: ignore[arg-type]
+        has_arrays = any(is_float(x) or isinstance(x, Module) for x in leaves(args))
+        self._has_arrays = has_arrays or bool(self.variables)
+        self._choose(argnums)
+
+    def _choose(self, argnums: ArgNums | None) -> None:
+        args, is_named = self._args, argnums is not None
+        self._is_tuple = np.ndim(argnums) > 0  # type: ignore[arg-type]
+        self._numbers_count = is_named or not self._has_arrays  # as in gradcheck(f, 2.0)
         chosen = range(len(args)) if argnums is None else positions(argnums, len(args))
-        has_arrays = self.variables or any(is_float(x) or isinstance(x, Module) for x in self.given)
-        self._numbers_count = is_named or not has_arrays  # as in gradcheck(f, 2.0)
-        names = _names(f, len(args))
         self._builders: dict[int, Builder] = {}
-        self._paths: list[Path] = []  # to each variable: a position, then keys
         for n in dict.fromkeys([*chosen, *range(len(args))]):
             arg = args[n]
             if is_named and n in chosen and _holds_only(arg, "iu"):
                 arg = np.array(value_of(arg), np.float64)[()]
-            self._builders[n] = self._builder(arg, names[n], (n,), n in chosen)
+            self._builders[n] = self._builder(arg, self._names[n], (n,), n in chosen)
+        self._keywords = self._builder(self._kwargs, "", (), chosen=False)
+
+    def answered_by(self, returned: Any) -> "Arguments":
+        """These arguments, with only those chosen that a backward function has gradients for."""
+        found = self.positions
+        if not found:
+            return self
+        first = self._args[found[0]]
+        is_mirrored = isinstance(first, list | tuple) and len(leaves(first)) == len(
+            leaves(returned)
+        )
+        if is_mirrored or not isinstance(returned, tuple | list):  # a loss has none for its targets
+            return self.only(found[0])
+        if len(returned) != len(self._args):
+            return self.only(found[: len(returned)])
+        floats = [n for n, arg in enumerate(self._args) if n in found or type(arg) is float]
+        return self.only([n for n in floats if returned[n] is not None] or found)
+
+    def only(self, argnums: ArgNums) -> "Arguments":
+        fewer = copy.copy(self)
+        fewer.variables, fewer._paths = [], []
+        fewer._choose(argnums)
+        return fewer
+
+    def native(self, arrays: Any) -> Any:
+        """Arrays of the kind that the function takes."""
+        return arrays
 
     def call(self, f: Callable[..., Any], values: Sequence[Any]) -> Any:
         """`f` of the arguments, with these values for the variables."""
         args = [self._builders[n](values) for n in range(len(self._builders))]
+        if self._kwargs:
+            f = functools.partial(f, **self._keywords(values))
         if not self._modules and not self._parameters:
             return f(*args)
         attributes = [(vars(module), dict(vars(module))) for module in self._modules]
@@ -65,6 +104,10 @@ class Arguments:
             for current, before in attributes:
                 current.clear()
                 current.update(before)
+
+    def call_on_tensors(self, f: Callable[..., Any], tensors: Sequence[Any]) -> Any:
+        """The same, for a function that the engine differentiates."""
+        return self.call(f, tensors)
 
     @property
     def positions(self) -> list[int]:
@@ -89,11 +132,11 @@ class Arguments:
                 "arguments, choose them with argnums=."
             )
         found = []
-        for variable, path in zip(self.variables, self._paths, strict=True):
+        for path in self._paths:
             try:
                 found.append(functools.reduce(operator.getitem, path, gradients))
             except (LookupError, TypeError):
-                raise NoGradient(f"The gradient has no part for {variable.name}.") from None
+                found.append(None)
         return found
 
     def _is_wrapped(self, items: Sequence[Any]) -> bool:
@@ -191,7 +234,7 @@ def _holds_only(arg: Any, kinds: str) -> bool:
         return False
 
 
-def _names(f: Callable[..., Any], count: int) -> list[str]:
+def argument_names(f: Callable[..., Any], count: int) -> list[str]:
     """What the function calls its positional arguments."""
     try:
         parameters = list(
@@ -201,4 +244,4 @@ def _names(f: Callable[..., Any], count: int) -> list[str]:
         parameters = []
     names = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
     rest = next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), "args")
-    return names + [f"{rest}[{n}]" for n in range(count - len(names))]
+    return names[:count] + [f"{rest}[{n}]" for n in range(count - len(names))]

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.arrays.results import pick
-from tinygrad_lc.check.entries import compare_entries
+from tinygrad_lc.check.entries import compare_entries, entry_along
 from tinygrad_lc.check.probes import natural_sizes
 from tinygrad_lc.check.report import Report
 from tinygrad_lc.check.subject import (
     NoGradient,
+    Subject,
     Traced,
     Variable,
     Vector,
@@ -37,6 +38,7 @@ CALLS_PER_RULE = 200  # in a long loop, further calls of one rule are not tested
 
 def add_evidence(report: Report, verdict: Verdict, rng: np.random.Generator) -> None:
     """Put the worst entries of a failure into its report, and the mistake that fits them."""
+    report.entries = list(verdict.entries)
     if verdict.objection and verdict.status == "failed":
         line = verdict.objection.line
         subject = line.claim.subject
@@ -49,6 +51,27 @@ def add_evidence(report: Report, verdict: Verdict, rng: np.random.Generator) -> 
         if report.entries:
             report.max_error = found.relative_error
             report.notes += found.notes()
+        else:  # noise hides each entry's share
+            line, miss = verdict.probed.line, verdict.probed.slope.miss
+            report.entries = [entry_along(line, line.claimed + miss)]
+
+
+def add_verdicts(
+    report: Report, subject: Subject, verdict: Verdict, rng: np.random.Generator
+) -> None:
+    """Judge each variable by itself, since the gradients that are right locate a fault."""
+    report.verdicts = dict.fromkeys(report.checked, report.status)
+    if report or len(report.checked) < 2 or not (verdict.probed or report.status == "failed"):
+        return
+    for n, name in enumerate(report.checked):
+        if name != report.input:
+            alone = subject.alone(n)
+            alone.rtol, alone.is_rough = subject.rtol, subject.is_rough
+            found = judge(alone, rng, is_derivative=report.order > 1)
+            # On a kink, only a test of the rules can tell a fault from a convention.
+            is_open = found.objection and not (subject.is_by_hand or found.objection.is_smooth)
+            is_open = found.status == "failed" and (is_open or report.status != "failed")
+            report.verdicts[name] = "inconclusive" if is_open else found.status
 
 
 def diagnose(
@@ -96,7 +119,7 @@ def diagnose(
             f"The input is on a kink of {_places(irregular)}, and has no derivative. Each rule "
             "gives a subgradient of its own op there, and the gradient is right close by."
         )
-        report.input = None
+        report.input, report.entries = None, []
     elif irregular:
         report.mistake = (
             f"the input is on a kink of {_places(irregular)}. Each rule is right and follows its "

@@ -41,7 +41,11 @@ class Comparison:
     @property
     def relative_error(self) -> float:
         scale = max(largest(self.claimed), largest(self.expected))
-        return largest(self.claimed - self.expected) / scale if scale < np.inf else np.inf
+        return (
+            largest((self.claimed - self.expected)[self.wrong]) / scale
+            if scale < np.inf
+            else np.inf
+        )
 
     def mistake(self) -> str | None:
         claim, subject = self.claim, self.claim.subject
@@ -69,9 +73,10 @@ class Comparison:
             notes.append("The table is for the sum of the results.")
         if not (self.expected.any() or self.claim.subject.takes_upstream):
             notes.append(
-                f"The function is given a copy of {self.name}, so it must use its argument and "
-                "not the caller's array. For an array result, vjp= or jacobian= checks more than "
-                "the sum."
+                "grad= is the gradient of that sum. For any other, use vjp= or jacobian=."
+                if upstream.size > 1
+                else f"The function is given a copy of {self.name}, so it must use its argument "
+                "and not the caller's array."
             )
         return notes
 
@@ -108,8 +113,21 @@ def compare_entries(probed: Probed, rng: np.random.Generator) -> Comparison:
         error = SAFETY * (abs(miss - finer) + line.noise / line.step(rungs[-1])) + single.slack
         expected[n], errors[n] = (single.claimed + miss) / sizes[entry], error / sizes[entry]
     known = np.isfinite(expected) & np.isfinite(errors)
-    expected[np.abs(expected) <= errors] = 0
+    is_zero = np.abs(expected) <= errors
+    errors[is_zero] += np.abs(expected[is_zero])
+    expected[is_zero] = 0
     return Comparison(claim, variable, entries[known], expected[known], errors[known])
+
+
+def entry_along(line: Line, slope: float) -> Entry:
+    """A line's slope as a row of the table, for a fault that no single entry shows."""
+    subject, (moving,) = line.claim.subject, np.nonzero(line.direction)
+    name = subject.variables[subject.owner(moving[0])].name
+    unit = line.direction[moving[0]] if len(moving) == 1 else largest(line.direction)
+    values = float(line.claimed / unit), float(slope / unit)
+    if len(moving) == 1:
+        return Entry(name, subject.index(moving[0]), *values)
+    return Entry(f"{len(moving)} entries together", (), *values)
 
 
 def _cross(entries: np.ndarray, culprit: int, subject: Subject) -> np.ndarray:

@@ -3,28 +3,25 @@
 import copy
 import inspect
 import operator
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from tinygrad_lc.check.arguments import Arguments
-from tinygrad_lc.check.handwritten import HandWritten
+from tinygrad_lc.check.handwritten import PARAMETER_NAME, HandWritten, like_result
 from tinygrad_lc.check.subject import (
-    Pullback,
     Traced,
     Variable,
     Vector,
+    describe,
     float_outputs,
     is_float,
 )
-from tinygrad_lc.transforms.argnums import ArgNums
-from tinygrad_lc.transforms.vectors import split
+from tinygrad_lc.transforms.vectors import joined
 from tinygrad_lc.trees import Children, Path, children, dotted, walk
 
 GRADIENT_NAMES = ("d{}", "d_{}", "grad_{}", "grad{}", "{}_grad", "g{}", "{}_gradient")
-PARAMETER_NAME = re.compile(r"(?i)(w|b|weights?|bias(es)?|kernel|gamma|beta|alpha|slope)_?\d*")
 MAX_DEPTH = 9
 
 
@@ -32,30 +29,24 @@ class Layer(HandWritten):
     """Each evaluation runs on a fresh copy of the layer, so caches and sums start the same."""
 
     def __init__(
-        self,
-        layer: Any,
-        inputs: Sequence[Any],
-        argnums: ArgNums | None,
-        named: Mapping[str, str] | None,
+        self, layer: Any, arguments: Arguments, is_chosen: bool, named: Mapping[str, str] | None
     ) -> None:
-        self.layer = layer
+        super().__init__(arguments)
         self.takes_upstream = bool(inspect.signature(layer.backward).parameters)
-        self.arguments = Arguments(layer.forward, inputs, argnums, on_tensors=False)
-        super().__init__(self.arguments.variables, self.arguments.given)
+        self.layer, self.shared = layer, _uncopyable(layer)
+        self._run(used := self._copy(layer))
+        self.shared |= _uncopyable(used)
+        held, later = self._held(layer), self._held(used)
+        if any(is_float(_contents(used)[path]) for path in later if path not in held):
+            self.layer, held = used, later  # it makes its weights in the first forward
 
-        # One trial shows which arrays the layer only reads, and what backward leaves behind.
-        trial = copy.deepcopy(layer)
+        # One trial shows what backward leaves behind.
+        trial = self._copy(self.layer)
         before = _contents(trial)
-        result = self.arguments.call(trial.forward, self.arrays(self.start))
+        result = self._run(trial)
         between = _contents(trial)
-        size = sum(out.size for out in self._differentiated(result))
-        returned = self._backward(trial, result, np.ones(size))
+        returned = self._backward(trial, result, None)
         after = _contents(trial)
-        held = [
-            path
-            for path, item in before.items()
-            if _is_trainable(item) and between.get(path) is item
-        ]
         # For each parameter, where its gradient is.
         self.parameters = (
             _paired(held, between, after) if named is None else _named(named, before, after)
@@ -65,8 +56,8 @@ class Layer(HandWritten):
         others = [
             path
             for path in held
-            if named is None and is_float(item := before[path]) and after.get(path) is item
-            if id(item) not in known
+            if named is None and is_float(before[path]) and after.get(path) is between[path]
+            if id(between[path]) not in known
         ]
         spare_shapes = {
             item.shape
@@ -74,35 +65,30 @@ class Layer(HandWritten):
             if is_float(item) and item is not between.get(path) and item is not returned
             if id(item) not in known
         }
-        self.unchecked = list(map(dotted, others))
-        self.may_be_parameters = any(
+        if any(
             PARAMETER_NAME.fullmatch(str(path[-1])) or after[path].shape in spare_shapes
             for path in others
-        )
+        ):
+            self.advice = (
+                f"Say where each is, as in parameters={{{dotted(others[0])!r}: 'its_gradient'}}. "
+                "Arrays left out of that dict count as constants."
+            )
+        self.unchecked = list(map(dotted, others))
 
-        if argnums is None and self.arguments.variables:
-            if returned is None and self.parameters:  # a whole network, say
-                argnums = ()
-            elif not isinstance(returned, tuple | list):  # a loss has none for its targets
-                argnums = self.arguments.positions[0]
-            elif len(returned) == len(inputs):
-                argnums = [n for n in self.arguments.positions if returned[n] is not None]
-            self.arguments = Arguments(layer.forward, inputs, argnums, on_tensors=False)
+        is_network = returned is None and bool(self.parameters)
+        if not is_chosen:
+            arguments = arguments.only(()) if is_network else arguments.answered_by(returned)
         own = [Variable(dotted(path), np.asarray(before[path])[()]) for path in self.parameters]
-        super().__init__([*self.arguments.variables, *own], self.arguments.given)
+        super().__init__(arguments, [*arguments.variables, *own])
 
-    def outputs(self, arrays: list[Any]) -> list[Any]:
+    def result(self, arrays: list[Any]) -> Any:
         return self._differentiated(self._forward(arrays)[1])
 
-    def pullback(self, point: Vector) -> Pullback:
-        def backward(upstream: Vector) -> Vector:
-            layer, result = self._forward(self.arrays(point))
-            returned = self._backward(layer, result, upstream)
-            gradients = self.arguments.matching(returned) if self.arguments.variables else []
-            after = _contents(layer)
-            return self.flattened([*gradients, *map(after.get, self.parameters.values())])
-
-        return backward
+    def gradients(self, arrays: list[Any], upstream: Vector) -> list[Any]:
+        layer, result = self._forward(arrays)
+        returned = self._backward(layer, result, upstream)
+        gradients = self.arguments.matching(returned) if self.arguments.variables else []
+        return [*gradients, *map(_contents(layer).get, self.parameters.values())]
 
     def reference(self, function: Callable[..., Any]) -> Traced:
         """`function(*inputs, *parameters)`, with the parameters by name if it knows their names."""
@@ -113,20 +99,45 @@ class Layer(HandWritten):
         )
 
         def of_tensors(*tensors: Any) -> Any:
-            def call(*inputs: Any) -> Any:
+            def call(*inputs: Any, **kwargs: Any) -> Any:
                 if by_name:
-                    return function(*inputs, **dict(zip(names, tensors[count:], strict=True)))
-                return function(*inputs, *tensors[count:])
+                    kwargs |= zip(names, tensors[count:], strict=True)
+                return function(*inputs, *(() if by_name else tensors[count:]), **kwargs)
 
             return self._differentiated(self.arguments.call(call, tensors))
 
         return Traced(of_tensors, self.variables)
 
-    def _forward(self, arrays: list[Any]) -> tuple[Any, Any]:
+    def _copy(self, layer: Any, swaps: Mapping[int, Any] | None = None) -> Any:
         # deepcopy takes what it finds in its memo as already copied, which swaps in our arrays.
+        return copy.deepcopy(layer, {**self.shared, **(swaps or {})})
+
+    def _run(self, layer: Any) -> Any:
+        return self.arguments.call(layer.forward, self.arrays(self.start))
+
+    def _held(self, layer: Any) -> list[Path]:
+        """The floats that forward leaves as they are, unlike its caches and running sums."""
+        trial = self._copy(layer)
+        before, value = _contents(trial), joined(float_outputs(self._run(trial)))
+        after = _contents(trial)
+
+        def is_read(path: Path) -> bool:
+            original = _contents(layer)[path]
+            changed = self._copy(layer, {id(original): original * 0.9 + 0.01})
+            return not np.array_equal(joined(float_outputs(self._run(changed))), value)
+
+        # An equal array in its place is a cache of the same input, or a weight that was cast.
+        return [
+            path
+            for path, item in before.items()
+            if _is_trainable(item) and _is_trainable(now := after.get(path))
+            if now is item or (np.ndim(item) and _is_cast(now, item) and is_read(path))
+        ]
+
+    def _forward(self, arrays: list[Any]) -> tuple[Any, Any]:
         originals = _contents(self.layer)
         own = dict(zip(self.parameters, arrays[len(self.arguments.variables) :], strict=True))
-        layer = copy.deepcopy(self.layer, {id(originals[p]): own[p] for p in own if own[p].ndim})
+        layer = self._copy(self.layer, {id(originals[p]): own[p] for p in own if own[p].ndim})
         contents = _contents(layer)
         for path, item in contents.items():
             if path in own and not own[path].ndim:  # equal numbers may be one object
@@ -143,10 +154,10 @@ class Layer(HandWritten):
         losses = [out for out in outputs if out.size == 1]
         return outputs if self.takes_upstream or not losses else losses[-1:]
 
-    def _backward(self, layer: Any, result: Any, upstream: Vector) -> Any:
+    def _backward(self, layer: Any, result: Any, upstream: Vector | None) -> Any:
         if not self.takes_upstream:
             return layer.backward()
-        parts = [part[()] for part in split(upstream.copy(), float_outputs(result))]
+        parts = like_result(upstream, float_outputs(result))
         if len(parts) > 1 and len(inspect.signature(layer.backward).parameters) == 1:
             return layer.backward(tuple(parts))
         return layer.backward(*parts)
@@ -163,6 +174,23 @@ def _inside(item: Any) -> Children:
     slots = [name for name in getattr(item, "__slots__", ()) if hasattr(item, name)]
     attributes = getattr(item, "__dict__", {}) | {name: getattr(item, name) for name in slots}
     return children(item if isinstance(item, dict | list | tuple) else attributes)
+
+
+def _uncopyable(layer: Any) -> dict[int, Any]:
+    """The innermost objects that refuse to be copied, such as a file or a lock, by their ids."""
+    shared: dict[int, Any] = {}
+    for item in reversed(_contents(layer).values()):
+        try:
+            copy.deepcopy(item, dict(shared))
+        except Exception as error:
+            if item is layer:
+                raise TypeError(f"check_layer works on copies, but: {describe(error)}") from error
+            shared[id(item)] = item
+    return shared
+
+
+def _is_cast(array: Any, original: Any) -> bool:
+    return is_float(array) and np.array_equal(array, original.astype(array.dtype))
 
 
 def _is_trainable(item: Any) -> bool:

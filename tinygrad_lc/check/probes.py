@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tinygrad_lc.check.slopes import Claim, Line, Slope
-from tinygrad_lc.check.subject import Subject, Vector, largest, only, random_signs
+from tinygrad_lc.check.jumps import slope_of_jumps
+from tinygrad_lc.check.slopes import ROUGH, Claim, Line, Slope
+from tinygrad_lc.check.subject import Subject, Vector, largest, length, only, random_signs
 
 RESOLUTION = 5e-4  # nothing passes unless an error of 0.1% would have shown
 FINE = 1e-4  # entries known less exactly than this get a line of their own
@@ -25,6 +26,8 @@ class Probed:
     untested: list[int] = field(default_factory=list)  # the variables that noise hid
     error: float = 0.0  # the largest relative miss
     blur: float = 0.0  # a relative error that noise could hide in one entry, though not in all
+    accuracy: float = 0.0  # the same for a whole variable, if that is above RESOLUTION
+    jumps: float = 0.0  # the slope that the function's own jumps account for, if that was needed
     hidden: float = 0.0  # the largest slope that the noise could hide in those
     is_stationary: bool = False  # a gradient of 0 says little about the code that gave it
 
@@ -88,7 +91,7 @@ def _probe_claim(claim: Claim, rng: np.random.Generator) -> Probed:
 
     sizes = np.abs(claim.gradient)
     limits = np.full(point.size, np.inf)  # the largest fault that each entry could still hide
-    tested: set[int] = set()
+    reached = [np.inf] * len(subject.parts)  # each variable's relative error, as a whole
 
     def lines() -> Iterator[tuple[Vector, float | None, int | None]]:
         """Each direction, the miss that is small enough, and the variable that it is aimed at."""
@@ -110,41 +113,53 @@ def _probe_claim(claim: Claim, rng: np.random.Generator) -> Probed:
             yield direction, FINE / 10 * shares.min() if shares.all() else None, None
         for n, part in enumerate(subject.parts):  # uphill, where the signal is strongest
             for scale in (natural, roomy):
-                if (
-                    largest(limits[part]) > RESOLUTION * largest(sizes[part]) > 0
-                    and n not in tested
-                ):
+                is_open = largest(limits[part]) > RESOLUTION * largest(sizes[part]) > 0
+                if is_open and reached[n] > RESOLUTION:
                     direction = np.zeros(point.size)
                     direction[part] = np.copysign(scale[part], claim.gradient[part])
                     yield direction * rng.uniform(0.5, 1, point.size), None, n
             # Where noise leaves little room, each entry does best with a step of its own.
             (blurred,) = np.nonzero(limits[part] > RESOLUTION * largest(sizes[part]))
-            if n in tested and len(blurred) <= ONE_BY_ONE:
+            if reached[n] <= RESOLUTION and len(blurred) <= ONE_BY_ONE:
                 for entry in blurred + part.start:
                     yield only(roomy, entry), None, None
 
     results: list[Probed] = []
+    jumps = 0.0
     for direction, goal, aim in lines():
         line = Line(claim, direction)
         slope = line.measure(goal)
         if slope.kind not in ("agrees", "wrong") and _is_cramped(claim, natural, slope):
             subject.step_size = "own"
             return _probe_claim(claim, rng)
-        if slope.kind in ("wrong", "kink") or (slope.kind != "agrees" and not results):
+        if slope.kind == "wrong":
+            miss = abs(slope.miss) / largest(direction / natural)
+            if jumps < miss < FINE * length(claim.gradient * natural):
+                jumps = slope_of_jumps(claim, natural, miss, rng)
+            if miss <= jumps:
+                slope = Slope("agrees", slope.miss, 2 * abs(slope.miss))
+        # In float32 the steps are so long that a later line may well meet a kink.
+        is_decisive = slope.kind == "wrong" or (slope.kind == "kink" and not subject.is_rough)
+        if is_decisive or (slope.kind != "agrees" and not results):
             return Probed(line, slope)
         results.append(Probed(line, slope))
         if slope.kind == "agrees":
             np.fmin(limits, slope.error / np.abs(direction), out=limits)
-            if aim is not None and slope.error <= RESOLUTION * line.signal:
-                tested.add(aim)
+            if aim is not None:
+                reached[aim] = min(reached[aim], slope.error / line.signal)
 
     probed = results[0]
+    probed.jumps = jumps
     for n, part in enumerate(subject.parts):
         limit, size = largest(limits[part]), largest(sizes[part])
-        is_resolved = limit <= RESOLUTION * size * (100 if n in tested else 1)
-        if is_resolved and limit > RESOLUTION * size:
+        if limit <= RESOLUTION * size:
+            continue
+        if reached[n] <= RESOLUTION and limit <= 100 * RESOLUTION * size:
             probed.blur = max(probed.blur, limit / size)
-        if not (is_resolved or (limit <= NEGLIGIBLE and _is_zero(claim, part, natural, rng))):
+        elif reached[n] <= ROUGH * subject.is_rough + 4 * subject.rtol:
+            probed.blur = max(probed.blur, limit / size)
+            probed.accuracy = max(probed.accuracy, reached[n])
+        elif not (limit <= NEGLIGIBLE and _is_zero(claim, part, natural, rng)):
             probed.untested.append(n)
             probed.hidden = max(probed.hidden, limit)
     if probed.line.signal > probed.slope.error:

@@ -6,6 +6,7 @@ import textwrap
 from typing import Any, Literal
 
 Status = Literal["passed", "failed", "inconclusive"]
+_VERDICT_LABELS = {"failed": "wrong for", "passed": "right for", "inconclusive": "unsure of"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Report:
     max_error: float = math.nan  # relative to the size of the gradient
     order: int = 1  # of the derivative that failed, or the highest that passed
     checked: list[str] = dataclasses.field(default_factory=list)
+    verdicts: dict[str, Status] = dataclasses.field(default_factory=dict)  # for each of those
     input: str | None = None  # the one whose gradient is wrong
     op: str | None = None
     argument: str | None = None
@@ -55,6 +57,9 @@ class Report:
             "called at": self.call_location,
             "stage": self.stage,
         }
+        if len(self.verdicts) > 1 and not self:
+            for status, label in _VERDICT_LABELS.items():
+                facts[label] = _listed([n for n in self.verdicts if self.verdicts[n] == status])
         blocks = [
             "\n".join([self._headline(), *_wrapped(self.reason)]),
             "\n".join(f"  {label:10} {fact}" for label, fact in facts.items() if fact),
@@ -72,8 +77,7 @@ class Report:
             return f"{start} inconclusive."
         error = f" (relative error {self.max_error:.2g})" if math.isfinite(self.max_error) else ""
         if self.status == "passed":
-            more = f" and {len(self.checked) - 6} more" if len(self.checked) > 6 else ""
-            return f"{start} passed for {', '.join(self.checked[:6])}{more}{error}."
+            return f"{start} passed for {_listed(self.checked)}{error}."
         if self.op:
             return f"{start} failed: the rule of {self.op} for {self.argument!r} is wrong{error}."
         return f"{start} failed{f' for {self.input}' if self.input else ''}{error}."
@@ -97,6 +101,10 @@ class Report:
         width = max(len(row[0]) for row in rows)
         wide = max(15, *(len(text) + 1 for row in rows for text in row[1:3]))
         return [f"  {label:{width}} {a:>{wide}} {b:>{wide}} {c:>11}" for label, a, b, c in rows]
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:6]) + f" and {len(names) - 6} more" * (len(names) > 6)
 
 
 def told_apart(a: float, b: float) -> tuple[str, str]:

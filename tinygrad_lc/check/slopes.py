@@ -20,9 +20,12 @@ from tinygrad_lc.check.subject import EPSILON, Pullback, Subject, Vector, larges
 # not a round number, so that neither a period nor a rounding error repeats from rung to rung.
 FIRST_STEP, RATIO = 1.03e-3, 3.29
 TOP, QUICK_BOTTOM, BOTTOM = -9, 11, 21
+NEAR = -4  # longer steps than 0.12 may cost a solver dearly, and are taken only to escape noise
+ENOUGH = 1e-6  # an error this small, relative to the slope, is no reason for them
 # The powers of the step in the errors of a central difference, the gap, and a one-sided difference.
 CENTRAL, GAP, ONE_SIDED = (2, 4, 6, 8), (1, 3, 5, 7), (1, 2, 3, 4)
 SAFETY = 4  # an error bar is this many times the error that was seen
+ROUGH = 0.025  # in float32, kinks and noise may blur a right slope by this much
 CLOSE = 1e-11  # a miss this small, relative to the slope, needs no closer look
 
 
@@ -148,14 +151,16 @@ class Line:
             return None
         error = max(abs(miss), rounding / 2, self.slack)
         if rung == 1 and error > 10 * goal:  # lost in rounding, so longer steps will see more
-            for rung in (-2, -5):
+            for rung in (-2, NEAR + 1, -5):
+                if rung < NEAR and error <= ENOUGH * self.signal:
+                    break
                 miss, rounding = agreement(rung, rung - 1)
                 if not abs(miss) <= max(goal, rounding):
                     return None
                 error = max(abs(miss), rounding / 2, self.slack)
                 if error <= 10 * goal:
                     break
-        is_enough = rung < 1 or error <= max(10 * goal, 1e-6 * self.signal)
+        is_enough = rung < 1 or error <= max(10 * goal, ENOUGH * self.signal)
         return Slope("agrees", miss, error) if is_enough else None
 
     # ---- Anything else takes the whole ladder.
@@ -172,7 +177,8 @@ class Line:
         miss, gap = self._best(self.central, CENTRAL), self._best(self.gap, GAP)
         if not math.isfinite(miss.error):
             return Slope("undefined")
-        if abs(gap.value) > 2 * gap.error + self.slack:
+        blur = ROUGH * self.signal if self.claim.subject.is_rough else 0
+        if abs(gap.value) > 2 * gap.error + self.slack + blur:
             return Slope("kink")
         error = miss.error + abs(gap.value) + self.slack
         if abs(miss.value) > 2 * error:
@@ -212,6 +218,8 @@ class Line:
         best, low, high = Estimate(math.nan, math.inf), -math.inf, math.inf
         rows: list[list[float]] = []  # a row starts at a rung, and takes in ever finer ones
         for rung in range(BOTTOM, TOP - 1, -1):
+            if rung < NEAR and not self._needs_longer_steps(best, rung):
+                break
             row = [difference(rung)]
             if not math.isfinite(row[0]):
                 break
@@ -231,6 +239,10 @@ class Line:
                 break
             best = min(best, here, key=lambda estimate: estimate.error)
         return best
+
+    def _needs_longer_steps(self, best: Estimate, rung: int) -> bool:
+        is_improving = best.rungs.start <= rung + 2
+        return is_improving and best.error > ENOUGH * max(self.signal, abs(self.central(0)))
 
     def _finest(self, side: int, count: int = 5) -> Vector:
         return np.array([self.residual(side * self.step(BOTTOM - n)) for n in range(count)])
@@ -266,6 +278,7 @@ class Line:
         size = self.claim.size + self.signal + abs(self.central(0))
         if not all(0 < stair < 1e-3 * size for stair in stairs):
             return 0.0
+        self.claim.subject.is_rough = True
         samples = [self.residual(reach * n / 61) for n in range(-6, 7)]
         together = largest(np.nan_to_num(np.diff(samples, 4))) / 8  # of the stairs of all entries
         return max(*stairs, min(together, math.sqrt(self.direction.size) * max(stairs)))
@@ -291,6 +304,8 @@ class Line:
         """A gradient near 0 may be what is left of larger terms, and carry their rounding."""
         claim, direction = self.claim, self.direction
         terms = largest(claim.upstream)
+        if abs(miss.value) > 1e3 * EPSILON * terms * length(direction):  # so stay near
+            return 0.0
         if abs(self.claimed + miss.value) > 2 * miss.error + abs(miss.value) / 100:  # not flat
             points = (claim.point + direction, claim.point - direction, claim.point * 0)
             far = np.array([claim.gradient_at(point) for point in points])

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from tinygrad_lc.check.progress import count_call
 from tinygrad_lc.engine.tensor import Tensor, value_of, wrap
 from tinygrad_lc.scopes import recording
 from tinygrad_lc.transforms.derivatives import vjp
@@ -35,6 +36,7 @@ class Subject:
     """All the variables are laid end to end in float64, and so are all the outputs."""
 
     takes_upstream = True  # if not, the gradient is that of the sum of the outputs
+    is_by_hand = False  # then a constant function may be a stub, and proves nothing
     context: Sequence[Any] = ()  # all that the function is given: a batch size or an index, say
     upstream: Vector | None = None  # one to try besides the random ones
     rtol = 0.0  # a relative error that the caller has chosen to allow
@@ -44,6 +46,7 @@ class Subject:
         self.start = joined([variable.value for variable in variables])
         self.parts = places([variable.value for variable in variables])
         self.value_rounding = self.gradient_rounding = EPSILON  # until a coarser dtype is seen
+        self.is_rough = False  # its value is seen to be rounded more coarsely than float64
         # How far an entry is moved: as its variable's typical entry is, unless that proves wrong.
         self.step_size: Literal["typical", "own", "at least 1"] = "typical"
         self.refusal: Exception | None = None  # the last error at a point that we chose
@@ -55,6 +58,15 @@ class Subject:
         """A function from an upstream gradient to the claimed gradient at this point."""
         raise NotImplementedError
 
+    def alone(self, n: int) -> Subject:
+        """The same function, of variable `n` only."""
+        raise NotImplementedError
+
+    def arrays_with(self, n: int, array: Any) -> list[Any]:
+        arrays = self.arrays(self.start)
+        arrays[n] = array
+        return arrays
+
     def arrays(self, point: Vector) -> list[Any]:
         """Fresh arrays, so that a function that writes to its inputs does no harm."""
         arrays = []
@@ -64,6 +76,7 @@ class Subject:
         return arrays
 
     def value(self, point: Vector) -> Vector:
+        count_call()
         try:
             outputs = self.outputs(self.arrays(point))
         except Exception as error:
@@ -71,6 +84,7 @@ class Subject:
                 error.add_note("To check a gradient, the function is given its floats in float64.")
             raise
         self.value_rounding = max(self.value_rounding, rounding_of(outputs))
+        self.is_rough |= self.value_rounding > EPSILON
         return joined(outputs)
 
     def value_if_defined(self, point: Vector) -> Vector | None:
@@ -105,6 +119,13 @@ class Traced(Subject):
     def outputs(self, arrays: list[Any]) -> list[Any]:
         with recording(True):
             return list(map(value_of, self.function(*map(wrap, arrays))))
+
+    def alone(self, n: int) -> Subject:
+        def of_one(tensor: Any) -> Any:
+            arrays = self.arrays_with(n, tensor)
+            return self.function(*(x if x is tensor else wrap(x) for x in arrays))
+
+        return Traced(of_one, [self.variables[n]])
 
     def run(self, point: Vector) -> Run:
         with recording(False):  # tensors that the function closes over are constants to us

@@ -1,13 +1,14 @@
 """Passed, failed or inconclusive: judge the point itself, and its surroundings where need be."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from tinygrad_lc.check.entries import entry_along
 from tinygrad_lc.check.kinks import Objection, find_objection
-from tinygrad_lc.check.probes import Probed, natural_sizes, probe
-from tinygrad_lc.check.report import Status
+from tinygrad_lc.check.probes import RESOLUTION, Probed, natural_sizes, probe
+from tinygrad_lc.check.report import Entry, Status
 from tinygrad_lc.check.subject import (
     EPSILON,
     NoGradient,
@@ -15,6 +16,7 @@ from tinygrad_lc.check.subject import (
     Vector,
     describe,
     largest,
+    length,
     random_signs,
 )
 
@@ -30,6 +32,7 @@ class Verdict:
     error: float = np.nan
     probed: Probed | None = None  # the evidence: at the point, or for a failure wherever it was
     objection: Objection | None = None
+    entries: Sequence[Entry] = ()  # the evidence of a failure that no line showed
     is_irregular: bool = False  # the function has no derivative at the point
 
 
@@ -38,7 +41,8 @@ def judge(subject: Subject, rng: np.random.Generator, is_derivative: bool = Fals
     if not subject.start.size:
         return _inconclusive(
             "There is nothing to check: no argument is a floating-point array with entries. "
-            "Convert integers to floats or name them in argnums=, and pass a model as an argument."
+            "Convert integers to floats or name them in argnums=, pass a model as an argument, and "
+            "pass by position whatever is to be checked."
         )
     value = subject.value(subject.start)
     if not value.size:
@@ -59,6 +63,8 @@ def judge(subject: Subject, rng: np.random.Generator, is_derivative: bool = Fals
     try:
         verdict = _unsteady_gradient(subject, value)
         verdict = verdict or _judge_point(subject, value, rng, is_derivative)
+        if subject.is_by_hand and verdict.status == "passed":
+            verdict = _unless_constant(verdict, rng)
     except NoGradient as error:
         shift = DISTANCES[0] * natural_sizes(subject, subject.start)
         if not list(_neighbours(subject, shift)) and subject.refusal:  # such as labels in floats
@@ -71,7 +77,7 @@ def judge(subject: Subject, rng: np.random.Generator, is_derivative: bool = Fals
 
 RANDOM = (
     "The function gave different values for the same input, so it is random or keeps state. Fix "
-    "its random numbers inside it (for dropout, call tg.seed(0) first), or use model.eval()."
+    "its random numbers inside it, as with tg.seed(0) or np.random.seed(0), or use model.eval()."
 )
 
 
@@ -94,7 +100,40 @@ def _unsteady_gradient(subject: Subject, value: Vector) -> Verdict | None:
         "The gradient differs between two calls with the same input, though the value does not. "
         "Does it add to what an earlier call left, or draw random numbers?"
     )
-    return Verdict("failed", reason, change / max(largest(first), largest(second)))
+    n = int(np.argmax(np.abs(first - second)))
+    entry = Entry(subject.variables[subject.owner(n)].name, subject.index(n), second[n], first[n])
+    return Verdict("failed", reason, change / max(largest(first), largest(second)), entries=[entry])
+
+
+def _unless_constant(verdict: Verdict, rng: np.random.Generator) -> Verdict:
+    """A function that never changes agrees with a gradient of 0, whatever its author meant."""
+    assert verdict.probed
+    line = verdict.probed.line
+    claim, subject = line.claim, line.claim.subject
+    if line.signal > 100 * verdict.probed.slope.error:
+        return verdict
+    start, signs = subject.start, random_signs(rng, subject.start.size)
+    shift = np.maximum(natural_sizes(subject, start), 1) * signs
+    points = [start + 0.01 * shift, start + 0.3 * shift, 0.3 * start, -start, signs, -5 * signs]
+    for point in points:
+        value = subject.value_if_defined(point)
+        if value is None or value.shape != claim.value.shape:
+            continue
+        noise = line.noise + subject.value_rounding * length(claim.upstream * value)
+        if abs(claim.upstream @ (value - claim.value)) > 30 * noise:
+            there = None if point is points[0] else probe(subject, point, value, rng)
+            if there and there.slope.kind == "wrong":
+                return _failed(there, "The function is flat here, so it was checked elsewhere.")
+            return verdict
+    if claim.value.size > 1 and not subject.takes_upstream:
+        return _inconclusive(
+            "grad= checks the sum of the results, which was constant at every probe, so a "
+            "gradient of 0 shows nothing. Check the whole derivative with vjp= or jacobian=."
+        )
+    return _inconclusive(
+        "The function was constant at every probe, so a gradient of 0 shows nothing. Is it still "
+        "a stub, or does it ignore its argument?"
+    )
 
 
 def _judge_point(
@@ -105,8 +144,7 @@ def _judge_point(
     if kind == "wrong":
         return _failed(here)
     if here.passed and not here.is_stationary:
-        blur = f"Noise could hide an error of {here.blur:.2%} of the gradient in a single entry."
-        return Verdict("passed", blur if here.blur else "", here.error, here)
+        return Verdict("passed", _limits(here), here.error, here)
     if not np.isfinite(claim.gradient).all():
         reason = "The gradient is NaN or infinite, and the function has no finite slope here "
         return Verdict("inconclusive", reason + "either. Check further inside its domain.",
@@ -141,12 +179,14 @@ def _judge_point(
         verdict.objection, verdict.reason = objection, _explained(objection)
         if objection.is_certain:
             slopes = np.array([objection.left, objection.right])
-            miss = np.abs(slopes - objection.line.claimed).min()
-            verdict.status = "failed"
+            misses = np.abs(slopes - objection.line.claimed)
+            verdict.status, miss = "failed", misses.min()
+            verdict.entries = [entry_along(objection.line, slopes[misses.argmin()])]
             verdict.error = miss / max(largest(slopes), abs(objection.line.claimed))
     else:
         verdict.status, verdict.error = "passed", around.error
         verdict.reason = f"{_WHY_MOVED[kind]}, so it was also checked close by."
+        verdict.reason = f"{verdict.reason} {_limits(around)}".strip()
     return verdict
 
 
@@ -216,6 +256,19 @@ def _refused(error: Exception) -> str:
         f"A step away, the function raised {describe(error)}\nIf an argument holds labels or must "
         "not vary, leave it out with argnums=."
     )
+
+
+def _limits(probed: Probed) -> str:
+    """What a pass does not rule out."""
+    limits = []
+    if probed.jumps:
+        limits.append("The function has small jumps, as a solver does, which explain the error.")
+    if probed.accuracy > RESOLUTION:
+        limits.append(f"The accuracy that could be reached is {probed.accuracy:.2%}.")
+    if probed.blur:
+        share = f"{probed.blur:.2%} of the gradient" if probed.blur < 1 else "any size"
+        limits.append(f"Noise could hide an error of {share} in a single entry.")
+    return " ".join(limits)
 
 
 def _drowned(probed: Probed) -> str:
