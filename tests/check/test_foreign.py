@@ -95,6 +95,12 @@ def test_a_module_is_checked_with_its_parameters_and_left_alone(torch):
     assert torch.equal(stream, torch.get_rng_state())
 
 
+def test_a_module_of_integers_and_a_function_of_bfloat16(torch):
+    assert tg.gradcheck(torch.nn.Embedding(5, 3), torch.tensor([1, 1, 2])).checked == ["weight"]
+    w = torch.tensor(W).bfloat16()
+    assert check(lambda x: (x @ w).tanh(), torch.tensor(X[:5]).bfloat16()).status != "failed"
+
+
 def test_a_result_that_has_left_pytorchs_graph_fails(torch):
     assert check(lambda x: x.detach().sin(), torch.tensor(X)).status == "failed"
 

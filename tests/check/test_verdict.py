@@ -161,6 +161,21 @@ def test_rtol_allows_an_approximate_gradient():
     assert not check(np.sin, X, grad=lambda x: 1.001 * rough(x), rtol=1e-5)
 
 
+def test_an_overflow_in_the_given_precision_is_seen():
+    def softplus(x):
+        return np.logaddexp(0, x)
+
+    def slope(x):
+        return np.exp(x) / (1 + np.exp(x))
+
+    x = np.array([1.0, 100])
+    assert tg.gradcheck(softplus, x, grad=slope)
+    by_hand = check(softplus, np.float32(x), grad=slope)
+    assert "not finite in float32" in by_hand.reason
+    assert (by_hand.status, by_hand.entries[0].index) == ("failed", (1,))
+    assert check(lambda x: np.log1p(np.exp(x)), np.float32(x)).status == "inconclusive"
+
+
 # ---- higher orders
 
 

@@ -38,7 +38,9 @@ class TestLossFunctions:
     def test_the_gradient_matches_central_differences(self, loss, seed, rows, classes, reg):
         random = np.random.default_rng(seed)
         W, X = random.normal(size=(3, classes)), random.normal(size=(rows, 3))
-        tg.gradcheck(loss, W, X, random.integers(classes, size=rows), reg, grad=True)
+        y = random.integers(classes, size=rows)
+        report = tg.gradcheck(loss, W, X, y, reg, grad=True, raises=False)
+        assert report or (classes == 1 and "constant at every probe" in report.reason), report
 
     @pytest.mark.parametrize("dtype", [np.float32, np.uint8])
     def test_float32_stays(self, loss, dtype):

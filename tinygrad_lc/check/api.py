@@ -13,6 +13,7 @@ from tinygrad_lc.check.diagnosis import add_evidence, add_verdicts, diagnose
 from tinygrad_lc.check.foreign import Foreign, ForeignArguments, library_of
 from tinygrad_lc.check.handwritten import HandWritten, Pair, WithGradient, WithJacobian, WithVjp
 from tinygrad_lc.check.layers import Layer
+from tinygrad_lc.check.precision import add_overflow
 from tinygrad_lc.check.progress import showing_progress
 from tinygrad_lc.check.reference import compare
 from tinygrad_lc.check.report import GradientError, Report
@@ -60,7 +61,7 @@ def gradcheck(
         raise TypeError(f"gradcheck takes a function and its arguments, not {type(f).__name__}.")
     form, derivative = _form({WithGradient: grad, WithVjp: vjp, WithJacobian: jacobian})
     with _quietly():
-        if form or library_of(args):
+        if form or library_of(f, args):
             if order > 1:
                 raise ValueError(
                     "order= needs the engine's gradient. To check any other second derivative, "
@@ -75,6 +76,7 @@ def gradcheck(
             names, owner = argument_names(f, len(args)), getattr(f, "__self__", f)
             arguments = Arguments(names, args, kwargs, argnums, on_tensors=True, owner=owner)
             report = _check_engine(_traced(f, arguments), order, rtol, rng)
+            add_overflow(report, _traced(f, arguments), arguments)
     if raises and not report:
         raise GradientError(report)
     return report
@@ -152,13 +154,12 @@ def _by_hand(
     if argnums is None and form in (WithGradient, WithJacobian):
         argnums = 0
     names = argument_names(f, len(args))
-    if library := library_of(args):
+    if library := library_of(f, args):
         if not form:
             f, args, names = library.as_function(f, args)
         arguments = ForeignArguments(library, names, args, kwargs, argnums)
         subject = form(f, derivative, arguments) if form else Foreign(f, arguments)
-        start = subject.start
-        arguments.widen_if_possible(lambda: subject.pullback(start)(subject.value(start)))
+        arguments.settle_precision(subject)
     else:
         subject = form(f, derivative, Arguments(names, args, kwargs, argnums))
     if argnums is None and isinstance(subject, WithVjp):
@@ -219,6 +220,7 @@ def _check_by_hand(
         add_evidence(report, verdict, rng)
         add_verdicts(report, subject, verdict, rng)
     report.checked, unchecked = names, ", ".join(subject.unchecked)
+    add_overflow(report, subject, subject.arguments)
     if report and subject.advice:
         report.status = "inconclusive"
         report.reason = f"No gradient was found for {unchecked}, though the rest is right. "

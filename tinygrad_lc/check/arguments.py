@@ -24,6 +24,8 @@ Builder = Callable[[Sequence[Any]], Any]  # from the variables' values to one ar
 class Arguments:
     """The arguments of a call. Unless it is `on_tensors`, it gets arrays in place of tensors."""
 
+    widens = True  # the floats that are not checked, to float64
+
     def __init__(
         self,
         names: list[str],
@@ -97,7 +99,7 @@ class Arguments:
         try:
             for module in self._modules:
                 for name in module._buffers:
-                    vars(module)[name] = _widened(vars(module)[name])
+                    vars(module)[name] = self._copied(vars(module)[name])
             replacements = {tensor: _tracked(values[n]) for tensor, n in self._parameters.items()}
             return call_with(replacements, f, *args)
         finally:
@@ -166,11 +168,15 @@ class Arguments:
             }
             return lambda values: _like(arg, {key: build(values) for key, build in parts.items()})
         if isinstance(arg, Tensor) and self._on_tensors:
-            constant = _widened(value_of(arg))
-            return lambda _: wrap(constant)
+            wide = _widened(value_of(arg))
+            return lambda _: wrap(wide if self.widens else value_of(arg))
         if isinstance(value_of(arg), np.ndarray):
-            return _Constant(value_of(arg))
+            constant = _Constant(value_of(arg))
+            return lambda _: constant() if self.widens else constant.original.copy()
         return lambda _: arg
+
+    def _copied(self, array: Any) -> Any:
+        return _widened(array) if self.widens else copy.copy(array)
 
     def _add_module(self, module: Module, prefix: str, chosen: bool) -> None:
         self._modules += module.modules()
@@ -193,7 +199,7 @@ class _Constant:
         self.original, self.copy, self.uses = array, _widened(array), 0
         self.is_written = array.nbytes <= 64 * SMALL_BYTES
 
-    def __call__(self, _: Any) -> np.ndarray:
+    def __call__(self) -> np.ndarray:
         self.uses += 1
         if not self.is_written and self.uses in (2, 4):  # after the first value and gradient
             self.is_written = not np.array_equal(self.copy, self.original)

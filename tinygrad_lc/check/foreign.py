@@ -11,7 +11,7 @@ import numpy as np
 
 from tinygrad_lc.check.arguments import Arguments, argument_names
 from tinygrad_lc.check.handwritten import Function, HandWritten
-from tinygrad_lc.check.subject import NoGradient, Vector, describe
+from tinygrad_lc.check.subject import NoGradient, Subject, Vector, describe
 from tinygrad_lc.transforms.argnums import ArgNums, positions
 from tinygrad_lc.transforms.vectors import split
 from tinygrad_lc.trees import leaves, map_leaves
@@ -20,6 +20,10 @@ from tinygrad_lc.trees import leaves, map_leaves
 class Torch:
     def __init__(self, torch: Any) -> None:
         self.torch, self.array_type, self.float64 = torch, torch.Tensor, torch.float64
+        self.finfo = torch.finfo
+
+    def owns(self, item: Any) -> bool:
+        return self.is_float(item) or isinstance(item, self.torch.nn.Module)
 
     def is_float(self, item: Any) -> bool:
         return isinstance(item, self.array_type) and item.is_floating_point()
@@ -58,7 +62,7 @@ class Torch:
             return f, args, argument_names(forward, count)
         if not isinstance(f, self.torch.nn.Module):
             return f, args, argument_names(f, count)
-        parameters = dict(f.named_parameters())
+        parameters, buffers = dict(f.named_parameters()), dict(f.named_buffers())
         if not any(getattr(leaf, "requires_grad", False) for leaf in leaves(args)):
             args = map_leaves(
                 lambda x: x.detach().requires_grad_() if self.is_float(x) else x, args
@@ -69,7 +73,6 @@ class Torch:
             state |= {name: state[name].clone() for name in buffers}
             return self.torch.func.functional_call(f, state, values[:count], kwargs)
 
-        buffers = dict(f.named_buffers())
         names = [*argument_names(f.forward, count), *parameters, *buffers]
         return call, (*args, *parameters.values(), *buffers.values()), names
 
@@ -77,6 +80,7 @@ class Torch:
 class Jax:
     def __init__(self, jax: Any) -> None:
         self.jax, self.array_type, self.float64 = jax, jax.Array, np.dtype(np.float64)
+        self.finfo, self.owns = jax.numpy.finfo, self.is_float
 
     def is_float(self, item: Any) -> bool:
         return isinstance(item, self.array_type) and self._is(item, np.floating)
@@ -109,9 +113,10 @@ Library = Torch | Jax
 _LIBRARIES: dict[str, Callable[[Any], Library]] = {"torch": Torch, "jax": Jax}
 
 
-def library_of(args: Sequence[Any]) -> Library | None:
+def library_of(f: Any, args: Sequence[Any]) -> Library | None:
     loaded = [kind(sys.modules[name]) for name, kind in _LIBRARIES.items() if sys.modules.get(name)]
-    return next((library for library in loaded if any(map(library.is_float, leaves(args)))), None)
+    given = [f, *leaves(args)]
+    return next((library for library in loaded if any(map(library.owns, given))), None)
 
 
 class ForeignArguments(Arguments):
@@ -126,7 +131,12 @@ class ForeignArguments(Arguments):
         argnums: ArgNums | None,
     ) -> None:
         floats = list(filter(library.is_float, leaves(args)))
-        self.library, self.example, self.dtype = library, floats[0], library.float64
+        if not floats:
+            raise TypeError(
+                "There is no floating-point tensor to check. Pass a PyTorch module as the "
+                "function, with tensors as its arguments."
+            )
+        self.library, self.example = library, floats[0]
         wanted = {id(x) for x in floats if getattr(x, "requires_grad", False) and argnums is None}
         wanted = wanted or set(map(id, floats))
         if argnums is None:
@@ -137,12 +147,17 @@ class ForeignArguments(Arguments):
         super().__init__(names, ours, kwargs, argnums)
         self.given = list(map(library.to_numpy, self.given))
 
-    def widen_if_possible(self, attempt: Callable[[], Any]) -> None:
+    @property
+    def dtype(self) -> Any:
+        return self.library.float64 if self.widens else self.example.dtype
+
+    def settle_precision(self, subject: Subject) -> None:
         """Neither library mixes precisions freely, so float32 weights may rule out float64."""
         try:
-            attempt()
+            subject.pullback(subject.start)(subject.value(subject.start))
         except Exception:
-            self.dtype = self.example.dtype
+            self.widens = False
+            subject.value_rounding = float(self.library.finfo(self.dtype).eps)
 
     def call(self, f: Function, values: Sequence[Any]) -> Any:
         with self.library.scope(self.dtype):

@@ -65,7 +65,8 @@ class HandWritten(Subject):
     def keep_answered(self, returned: Any) -> None:
         """Check just the arguments that the code returns gradients for."""
         before = [variable.name for variable in self.variables]
-        HandWritten.__init__(self, self.arguments.answered_by(returned))
+        self.arguments = self.arguments.answered_by(returned)
+        self.lay_out(self.arguments.variables)
         kept = {variable.name for variable in self.variables}
         self.unchecked = [name for name in before if name not in kept]
 
@@ -75,7 +76,7 @@ class _Alone(HandWritten):
         super().__init__(whole.arguments, [whole.variables[n]])
         self.whole, self.n = whole, n
         self.takes_upstream, self.is_by_hand = whole.takes_upstream, False
-        self.gradient_rounding = whole.gradient_rounding
+        self.value_rounding, self.gradient_rounding = whole.value_rounding, whole.gradient_rounding
 
     def outputs(self, arrays: list[Any]) -> list[Any]:
         return self.whole.outputs(self.whole.arrays_with(self.n, *arrays))
@@ -131,10 +132,9 @@ class WithJacobian(WithDerivative):
     def gradients(self, arrays: list[Any], upstream: Vector) -> list[Any]:
         shape = np.shape(self.result([array.copy() for array in arrays]))
         claimed = self.claimed(arrays)
-        if len(self.variables) == 1 and not isinstance(claimed, dict):
-            found = [claimed]  # perhaps a list of rows
-        else:
-            found = self.arguments.matching(claimed)
+        is_nested = isinstance(claimed, list | tuple) and len(arrays) == 1
+        is_rows = is_nested and sum(map(np.size, leaves(claimed))) == upstream.size * arrays[0].size
+        found = [claimed] if is_rows else self.arguments.matching(claimed)
         pairs = zip(found, self.variables, strict=True)
         return [self._product(upstream, shape, *pair) for pair in pairs]
 

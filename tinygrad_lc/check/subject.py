@@ -39,17 +39,21 @@ class Subject:
     is_by_hand = False  # then a constant function may be a stub, and proves nothing
     context: Sequence[Any] = ()  # all that the function is given: a batch size or an index, say
     upstream: Vector | None = None  # one to try besides the random ones
+    widens = True  # if not, the function gets its variables in the precision that they came in
     rtol = 0.0  # a relative error that the caller has chosen to allow
 
     def __init__(self, variables: Sequence[Variable]) -> None:
-        self.variables = variables
-        self.start = joined([variable.value for variable in variables])
-        self.parts = places([variable.value for variable in variables])
+        self.lay_out(variables)
         self.value_rounding = self.gradient_rounding = EPSILON  # until a coarser dtype is seen
         self.is_rough = False  # its value is seen to be rounded more coarsely than float64
         # How far an entry is moved: as its variable's typical entry is, unless that proves wrong.
         self.step_size: Literal["typical", "own", "at least 1"] = "typical"
         self.refusal: Exception | None = None  # the last error at a point that we chose
+
+    def lay_out(self, variables: Sequence[Variable]) -> None:
+        self.variables = variables
+        self.start = joined([variable.value for variable in variables])
+        self.parts = places([variable.value for variable in variables])
 
     def outputs(self, arrays: list[Any]) -> list[Any]:
         raise NotImplementedError
@@ -71,8 +75,8 @@ class Subject:
         """Fresh arrays, so that a function that writes to its inputs does no harm."""
         arrays = []
         for part, (_, value) in zip(self.parts, self.variables, strict=True):
-            array = point[part].reshape(value.shape)
-            arrays.append(array[()] if isinstance(value, np.generic) else array.copy())
+            array = point[part].reshape(value.shape).astype(float if self.widens else value.dtype)
+            arrays.append(array[()] if isinstance(value, np.generic) else array)
         return arrays
 
     def value(self, point: Vector) -> Vector:
