@@ -201,3 +201,25 @@ def test_values_under_a_mask_are_never_used():
         with pytest.raises(TypeError, match="filled"):
             call()
     assert_equal(tg.predict(model, np.ma.masked_invalid(X)), tg.predict(model, X))
+
+
+@pytest.mark.parametrize(
+    ("columns", "rows", "sizes"), [(2, 10, [4, 4, 2]), (2, 9, [4, 5]), (3000, 21, [4] * 4 + [5])]
+)
+def test_an_epoch_visits_each_row_once_with_its_target(columns, rows, sizes):
+    seen, numbers = [], np.arange(float(rows))
+
+    class Probe(nn.BatchNorm1d):
+        def forward(self, x):
+            seen.append(x[:, 0])
+            return super().forward(x)[:, 0]
+
+    def matches(output, targets):
+        return np.array_equal(targets, -seen[-1])
+
+    table = np.asfortranarray(np.tile(numbers[:, None], columns))
+    settings = {"loss": tg.losses.mean_squared_error, "metrics": {"matches": matches}}
+    history = tg.fit(Probe(columns), table, -numbers, batch_size=4, epochs=1, **settings)
+    batches = seen[-len(sizes) :]
+    assert list(map(len, batches)) == sizes and sorted(np.concatenate(batches)) == list(numbers)
+    assert history["matches"] == pytest.approx([1])

@@ -1,0 +1,103 @@
+"""What `fit` makes sure of before its first step."""
+
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lc import losses
+from tinygrad_lc.engine.graph import Array, ancestors, next_number
+from tinygrad_lc.engine.tensor import node_of, value_of
+from tinygrad_lc.nn.modes import in_mode
+from tinygrad_lc.nn.module import Module
+from tinygrad_lc.optim import Adam, Optimizer
+from tinygrad_lc.optim.lr_scheduler import LRScheduler
+from tinygrad_lc.safety.labels import check_labels
+from tinygrad_lc.training.batches import (
+    arrays_of_one_length,
+)
+from tinygrad_lc.training.prediction import predict
+from tinygrad_lc.training.steps import Measure
+
+
+def checked_data(
+    model: Module, loss: Measure, X: Any, y: Any, suffix: str
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """X and y as arrays, and whether y holds classes. Faults show now, with their true rows."""
+    X, y = arrays_of_one_length([value_of(X), value_of(y)])
+    if X.dtype.kind not in "fiub":
+        raise TypeError(
+            f"X{suffix} must hold numbers, not {X.dtype}. Convert it with .astype(np.float32), "
+            "after encoding any columns of text."
+        )
+    for name, array in (("X", X), ("y", y)):
+        if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
+            row = np.unravel_index(finite.argmin(), finite.shape)[0]
+            raise ValueError(
+                f"Row {row} of {name}{suffix} holds NaN or inf. Fill it in or drop it."
+            )
+    try:
+        scores = predict(model, X[:2])
+    except ValueError as error:
+        hint = f" For one feature, pass X{suffix}[:, None]." if X.ndim == 1 else ""
+        error.add_note(f"In a trial on the first rows of X{suffix}, of shape {X.shape}.{hint}")
+        raise
+    one_label_a_row = scores.ndim == 2 and y.size == len(y)
+    takes_labels = loss in (losses.cross_entropy, losses.hinge_loss)
+    classifies = one_label_a_row and (
+        takes_labels or (y.dtype.kind in "iu" and scores.shape[1] > 1)
+    )
+    if classifies and scores.shape[1] == 1:
+        raise ValueError(
+            "The model gives one score, so this loss would always be 0. Give it a score for each "
+            "class, or pass another loss=, such as tg.losses.mean_squared_error."
+        )
+    if classifies and takes_labels:
+        check_labels(y, len(y), scores.shape[1])
+    return X, y, classifies
+
+
+def checked_optimizer(model: Module, optimizer: Any, scheduler: LRScheduler | None) -> Optimizer:
+    optimizer = Adam(model.parameters()) if optimizer is None else optimizer
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError("optimizer must be one such as tg.optim.Adam(model.parameters()).")
+    optimizer._check_up_to_date(optimizer._parameters())
+    trainable = {parameter for parameter in model.parameters() if parameter.requires_grad}
+    if trainable and trainable.isdisjoint(optimizer._parameters()):
+        raise ValueError("The optimiser belongs to another model. Make a new one for this model.")
+    if scheduler is not None and scheduler.optimizer is not optimizer:
+        raise ValueError("The scheduler belongs to another optimiser. Pass that one as optimizer=.")
+    return optimizer
+
+
+def check_rate(optimizer: Optimizer, scheduler: LRScheduler | None, epochs: int) -> None:
+    """Refuse to run wholly at the rate of 0 that an earlier schedule ended on."""
+    groups = optimizer.param_groups
+    if not epochs or optimizer._warming_up or any(group.get("lr", 1) for group in groups):
+        return
+    if not (starts := [group["initial_lr"] for group in groups if group.get("initial_lr")]):
+        return  # it was asked for
+    if scheduler is not None:
+        coming = range(scheduler.last_epoch + 1, scheduler.last_epoch + 1 + epochs)
+        if any(scheduler.next_lr(epoch, 0.0, start) for epoch in coming for start in starts):
+            return
+    raise ValueError(
+        "A schedule has brought the learning rate to 0, so nothing would be learnt. Pass a new "
+        'scheduler, or set optimizer.param_groups[0]["lr"].'
+    )
+
+
+def check_nothing_is_left_out(model: Module, optimizer: Optimizer, x: Array) -> None:
+    """Refuse a model that computes with a weight which is neither its own nor the optimiser's."""
+    start = next_number()  # a leaf that the forward itself makes is no weight
+    with in_mode(model, training=False):
+        output = node_of(model(x))
+    known = set(map(node_of, [*dict(model.named_parameters()).values(), *optimizer._parameters()]))
+    for node in ancestors([output]) if output else ():
+        if node.op is None and node.number < start and node not in known:
+            name = f"the weight {node.name!r}" if node.name else "a weight"
+            raise ValueError(
+                f"The model uses {name}, of shape {node.value.shape}, which is not among its "
+                "parameters() and would not be trained. Make it, or its layer, an "
+                "attribute of the model, or freeze it. If an attribute is computed from it, "
+                "assign nn.Parameter(that result)."
+            )

@@ -1,0 +1,117 @@
+"""The usual training loop, for when you do not need to write your own."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from tinygrad_lc import losses
+from tinygrad_lc._checks import number, whole
+from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.nn.modes import in_mode
+from tinygrad_lc.nn.module import Module
+from tinygrad_lc.nn.normalization import BatchNorm
+from tinygrad_lc.optim import Optimizer
+from tinygrad_lc.optim.lr_scheduler import LRScheduler
+from tinygrad_lc.scopes import no_grad
+from tinygrad_lc.training.batches import cast, dtype_of, shuffled_batches
+from tinygrad_lc.training.checks import (
+    check_nothing_is_left_out,
+    check_rate,
+    checked_data,
+    checked_optimizer,
+)
+from tinygrad_lc.training.prediction import predict
+from tinygrad_lc.training.steps import Measure, train_step
+
+History = dict[str, list[float]]
+
+
+def fit(
+    model: Module,
+    X: Any,
+    y: Any,
+    *,
+    loss: Measure = losses.cross_entropy,
+    optimizer: Optimizer | None = None,
+    epochs: int = 10,
+    batch_size: int = 64,
+    validation: tuple[Any, Any] | None = None,
+    metrics: Mapping[str, Measure] | None = None,
+    scheduler: LRScheduler | None = None,
+    max_grad_norm: float | None = None,
+    history: History | None = None,
+    progress: bool = True,
+) -> History:
+    """Train on shuffled batches, by default with Adam. Returns lists of one number an epoch.
+
+    "loss" and each of the `metrics` are means over the epoch's batches. The same names after
+    "val_" are measured on `validation` when the epoch ends. A classifier's default metric is
+    "accuracy". `scheduler` steps once an epoch. A `history` from an earlier call is extended.
+    """
+    if not isinstance(model, Module):
+        raise TypeError(f"fit trains a tg.nn.Module, not {type(model).__name__}.")
+    if validation is not None and not (
+        isinstance(validation, tuple | list) and len(validation) == 2
+    ):
+        raise TypeError("validation must be a pair, (X_val, y_val).")
+    if not callable(loss):
+        raise TypeError("loss must be a function of the output and y, such as one in tg.losses.")
+    if not isinstance(metrics, Mapping | None):
+        raise TypeError("metrics must be a dict from names to functions of the output and y.")
+    if max_grad_norm not in (None, np.inf):
+        number("max_grad_norm", max_grad_norm)
+    X, y, classifies = checked_data(model, loss, X, y, "")
+    held_out = checked_data(model, loss, *validation, "_val")[:2] if validation else None
+    optimizer = checked_optimizer(model, optimizer, scheduler)  # the trial may have built layers
+    check_rate(optimizer, scheduler, whole("epochs", epochs, 0))
+    if metrics is None:
+        metrics = {"accuracy": _accuracy} if classifies else {}
+    history = {} if history is None else history
+    dtype = dtype_of(model)
+    check_nothing_is_left_out(model, optimizer, cast(X[:2], dtype))
+    full, rest = divmod(len(X), whole("batch_size", batch_size))
+    joins_last = rest == 1 <= full and any(isinstance(m, BatchNorm) for m in model.modules())
+    step = partial(train_step, model, loss, optimizer, max_grad_norm)
+
+    total = epochs * (full + (rest > 0 and not joins_last))
+    with (
+        tqdm(total=total, unit="batch", disable=not progress) as bar,
+        in_mode(model, training=True),
+    ):
+        for epoch in range(1, epochs + 1):
+            bar.set_description(f"epoch {epoch}/{epochs}", refresh=False)
+            means = dict.fromkeys(["loss", *metrics], 0.0)
+            for x, targets in shuffled_batches(X, y, batch_size, dtype, joins_last):
+                output, value = step(x, targets)
+                if "loss" not in metrics:
+                    means["loss"] += value.item() * len(x) / len(X)
+                for name, metric in metrics.items():
+                    means[name] += _measured(name, metric, output, targets) * len(x) / len(X)
+                bar.update()
+            if held_out:
+                output = predict(model, held_out[0], batch_size)
+                for name, metric in {"loss": loss, **metrics}.items():
+                    means[f"val_{name}"] = _measured(name, metric, output, held_out[1])
+            if scheduler:
+                scheduler.step()
+            for name, mean in means.items():
+                history.setdefault(name, []).append(mean)
+            bar.set_postfix(means, refresh=False)
+    return history
+
+
+def _measured(name: str, measure: Measure, output: Array, y: Array) -> float:
+    if measure is _accuracy:  # what follows would take longer than it does
+        return _accuracy(output, y)
+    with no_grad():
+        value = np.asarray(measure(output, y))
+    if value.size != 1:
+        raise TypeError(f"{name!r} must return one number, not shape {value.shape}.")
+    return float(value.item())
+
+
+def _accuracy(scores: np.ndarray, labels: np.ndarray) -> float:
+    return int(np.count_nonzero(scores.argmax(1) == labels.ravel())) / len(scores)
