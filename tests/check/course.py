@@ -54,7 +54,8 @@ def batchnorm_forward(x, gamma, beta, bn_param):
 def batchnorm_backward(dout, cache, fault=None):
     normed, std, gamma = cache
     d = dout * gamma / std
-    dx = d - (fault != "no mean") * d.mean(axis=0) - normed * np.mean(d * normed, axis=0)
+    dx = d - (fault != "no mean") * d.mean(axis=0)
+    dx -= (fault != "no variance") * normed * np.mean(d * normed, axis=0)
     return dx, np.sum(dout * normed, axis=0), dout.sum(axis=0)
 
 

@@ -26,6 +26,7 @@ def in_a_graph(op):
         (np.sum, lambda g, out, x: g / 21 + 0 * x, BATCH, "1 over the number of entries"),
         (np.transpose, lambda g, out, x: g, SQUARE, "transposed"),
         (np.transpose, lambda g, out, x: g.reshape(x.shape), BATCH, "transposed"),
+        (np.flip, lambda g, out, x: g, BATCH, "reversed"),
         (np.exp, lambda g, out, x: out, BATCH / 4, "upstream gradient is ignored"),
         (lambda x: np.sum(x * x), lambda g, out, x: 2 * x, BATCH, "upstream gradient is ignored"),
         (tg.ops.relu, lambda g, out, x: g, BATCH, "a missing mask"),

@@ -151,6 +151,7 @@ def test_a_right_pair(name):
         ("cube", "clipped", "x", "sit at the bound -2 or 2"),
         ("cube", "no upstream", "x", "upstream gradient is ignored"),
         ("batchnorm", "no mean", "x", "constant along axis 0"),
+        ("batchnorm", "no variance", "x", "through a variance"),
         ("dropout", "no mask", "x", "0 or 1.25 times"),
         ("dropout", "no scale", "x", "0.8 times"),
         ("embedding", "+=", "table", "repeated indices"),
@@ -167,6 +168,14 @@ def test_a_fault_in_a_pair_is_located_and_named(name, fault, wrong, mistake):
     )
     assert report.verdicts == dict.fromkeys(report.checked, "passed") | {wrong: "failed"}
     assert mistake in report.mistake
+
+
+@pytest.mark.parametrize(("name", "fault"), [("svm", "-1 for -count"), ("softmax", "no -1")])
+def test_an_error_at_the_labels_is_found_in_a_sample_of_many_entries(name, fault):
+    forward, backward = course.LAYERS[name][0]
+    rng, pair = np.random.default_rng(0), (forward, functools.partial(backward, fault=fault))
+    report = tg.check_layer(pair, rng.normal(size=(50, 10)), rng.integers(0, 10, 50), raises=False)
+    assert "at the labels" in report.mistake
 
 
 @pytest.mark.parametrize(

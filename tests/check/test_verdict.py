@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tinygrad_lc as tg
-from tests.check.corpus import W, X, hinge
+from tests.check.corpus import RIGHT, W, X, hinge
 from tests.check.faults import check, planted
 from tinygrad_lc.ops import relu, stop_gradient
 
@@ -62,6 +62,12 @@ def test_many_ties(f, size):
 
 def test_a_fault_that_vanishes_at_a_minimum_is_found_beside_it():
     assert check(lambda x: x @ x, np.zeros(2), grad=lambda x: 3 * x).status == "failed"
+
+
+@pytest.mark.parametrize("seed", [1, 6, 18])
+def test_rounding_that_is_left_at_a_minimum_is_no_evidence(seed):
+    f, df, x = RIGHT["at a fitted minimum"]
+    assert check(f, x, grad=lambda x: 2 * df(x), seed=seed).status == "failed"
 
 
 # ---- subtle faults

@@ -103,7 +103,8 @@ def compare_entries(probed: Probed, rng: np.random.Generator) -> Comparison:
     if len(entries) > EVERY_ENTRY:
         largest = [np.argsort(-np.abs(v[part]))[:SAMPLE] for v in (claim.point, claim.gradient)]
         sample = np.concatenate([*largest, rng.choice(len(entries), SAMPLE)])
-        entries = np.union1d(entries[sample], _cross(entries, culprit, subject))
+        others = _other_culprits(probed, culprit, part) if is_finite.all() else []
+        entries = np.union1d([*entries[sample], *others], _cross(entries, culprit, subject))
 
     sizes = np.where(line.direction, np.abs(line.direction), natural_sizes(subject, claim.point))
     expected, errors = np.zeros((2, len(entries)))
@@ -136,6 +137,19 @@ def _cross(entries: np.ndarray, culprit: int, subject: Subject) -> np.ndarray:
     grid: Any = entries.reshape(subject.variables[subject.owner(culprit)].value.shape)
     rows = [grid[(*index[:n], slice(SAMPLE // 2), *index[n + 1 :])] for n in range(grid.ndim)]
     return np.concatenate([[culprit], *rows])
+
+
+def _other_culprits(probed: Probed, first: int, part: slice) -> list[int]:
+    """A few more wrong entries of the same variable, which a random sample would miss."""
+    slope, found = probed.slope, [first]
+    direction = only(probed.line.direction, part)
+    while len(found) < SHOWN:
+        direction[found] = 0
+        rest = Line(probed.line.claim, direction.copy())
+        if not abs(rest.miss(slope.rungs)) > 2 * slope.error:
+            break
+        found.append(_bisected(rest, slope.rungs))
+    return found
 
 
 def _bisected(line: Line, rungs: range) -> int:

@@ -22,10 +22,13 @@ SMALL = 1e-3  # a taller jump, relative to the slope, is part of the function an
 def slope_of_jumps(claim: Claim, sizes: Vector, wanted: float, rng: np.random.Generator) -> float:
     """How far jumps can put a slope off, if that is `wanted` or more, and otherwise 0."""
     own = np.where(claim.point, claim.point, sizes)
-    count = 4 if 1 < own.size < 1000 else 1  # among many entries, all random lines are alike
-    lines = [Line(claim, own * random_signs(rng, own.size)) for _ in range(count)]
+    # Among many entries jumps are common, and all random lines are alike.
+    count, reaches = (4, REACHES) if own.size < 1000 else (1, REACHES[1::2])
+    lines = [
+        Line(claim, own * random_signs(rng, own.size)) for _ in range(min(count, own.size - 1))
+    ]
     lines.append(Line(claim, own))  # a linear solver feels little but the size of its input
-    for reach in REACHES:
+    for reach in reaches:
         least = max(wanted * reach / MARGIN, 100 * claim.noise)
         for line in lines:
             heights = (_jump(line, side * reach, least) for side in (1, -1))

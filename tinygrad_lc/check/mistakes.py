@@ -39,8 +39,8 @@ def likely_mistake(claimed: Any, expected: Any, context: Context) -> str | None:
             return "an overflow, 0 / 0 or 0 * inf in the gradient's formula."
         tests = (
             _nothing_sent, _argument_unused, _ignored_upstream, _transpose, _factor, _overwritten,
-            _missing_mask, _dropout, _clipped, _missing_term, _at_labels, _dropped_mean, _rounding,
-            _one_side, _one_entry,
+            _missing_mask, _dropout, _missing_term, _at_labels, _clipped, _dropped_mean,
+            _dropped_variance, _rounding, _one_side, _one_entry,
         )  # fmt: skip
         return next(filter(None, (test(found) for test in tests)), None)
 
@@ -106,7 +106,10 @@ def _transpose(found: _Evidence) -> str | None:
     if len(shape) < 2:
         return None
     swapped = found.claimed.reshape(*shape[:-2], shape[-1], shape[-2]).swapaxes(-1, -2)
-    return "the gradient is transposed." if found.fits(swapped) else None
+    if found.fits(swapped):
+        return "the gradient is transposed."
+    is_flipped = found.fits(found.claimed[..., ::-1, ::-1])
+    return "the gradient is reversed along its last two axes." if is_flipped else None
 
 
 def _factor(found: _Evidence) -> str | None:
@@ -205,21 +208,35 @@ def _missing_term(found: _Evidence) -> str | None:
 
 
 def _dropped_mean(found: _Evidence) -> str | None:
-    def is_constant(array: np.ndarray, axis: int) -> bool:
-        high = np.where(found.known, array - found.allowed, -np.inf).max(axis)
-        return bool((high <= np.where(found.known, array + found.allowed, np.inf).min(axis)).all())
-
-    axes = [
-        axis
-        for axis in range(found.claimed.ndim)
-        if (found.is_clear.sum(axis) - 1).clip(min=0).sum() >= 2
-        and is_constant(found.misses, axis)
-        and not is_constant(found.expected, axis)
-    ]
+    axes = [n for n in range(found.claimed.ndim) if _is_in_proportion(found, n, to=1.0)]
     if not axes:
         return None
     which = f"axis {axes[0]}" if len(axes) == 1 else f"the axes {tuple(axes)}"
     return f"a dropped mean or sum: the error is constant along {which}."
+
+
+def _dropped_variance(found: _Evidence) -> str | None:
+    if found.x is None:
+        return None
+    for axis in range(found.x.ndim):
+        if _is_in_proportion(found, axis, to=found.x - found.x.mean(axis, keepdims=True)):
+            return (
+                f"a dropped path through a variance: along axis {axis}, the error is proportional "
+                f"to {found.context.name} less its mean."
+            )
+    return None
+
+
+def _is_in_proportion(found: _Evidence, axis: int, to: Any) -> bool:
+    """Whether the error is so along an axis, while the right gradient is not."""
+
+    def is_so(array: np.ndarray) -> bool:
+        ratios, allowed = array / to, found.allowed / np.abs(to)
+        high = np.where(found.known, ratios - allowed, -np.inf).max(axis)
+        return bool((high <= np.where(found.known, ratios + allowed, np.inf).min(axis)).all())
+
+    spare = (found.is_clear.sum(axis) - 1).clip(min=0).sum()  # entries that could have refuted it
+    return spare >= 2 and is_so(found.misses) and not is_so(found.expected)
 
 
 # ---- what the places of the wrong entries show

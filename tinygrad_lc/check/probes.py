@@ -162,10 +162,11 @@ def _probe_claim(claim: Claim, rng: np.random.Generator) -> Probed:
         elif not (limit <= NEGLIGIBLE and _is_zero(claim, part, natural, rng)):
             probed.untested.append(n)
             probed.hidden = max(probed.hidden, limit)
-    if probed.line.signal > probed.slope.error:
-        probed.error = abs(probed.slope.miss) / probed.line.signal
-    else:
-        probed.is_stationary = abs(probed.line.gap(0)) > 1e3 * claim.noise / probed.line.step(0)
+    line, error = probed.line, probed.slope.error
+    if line.signal * ROUGH < error:
+        probed.is_stationary = abs(line.gap(0)) > 1e3 * claim.noise / line.step(0)
+    if line.signal > error and not probed.is_stationary:
+        probed.error = abs(probed.slope.miss) / line.signal
     return probed
 
 
