@@ -121,6 +121,14 @@ def test_a_tree_of_jax_arrays_beside_a_key_and_numpy_data(jax):
     assert report.checked == ["params['w']"]
 
 
+def test_numpy_arrays_beside_theirs_stay_numpys(jax):
+    def f(w, data):
+        assert type(w) is np.ndarray
+        return jax.value_and_grad(lambda w: jax.numpy.sum((data @ w) ** 2))(w)
+
+    assert tg.gradcheck(f, W, jax.numpy.array(DATA), grad=True)
+
+
 def test_neither_library_is_imported_for_others():
     code = "import sys, numpy as np, tinygrad_lc as tg; tg.gradcheck(np.sin, 1.0, grad=np.cos)\n"
     code += "assert not {'torch', 'jax'} & set(sys.modules)"

@@ -307,6 +307,21 @@ def test_weights_that_forward_makes_or_replaces(weights, factor, status):
     assert vars(layer).keys() == {"w"}
 
 
+def test_a_history_of_inputs_is_not_taken_for_weights():
+    class Summing:
+        def __init__(self):
+            self.inputs = []
+
+        def forward(self, x):
+            self.inputs.append(x)
+            return sum(np.sin(x) for x in self.inputs)
+
+        def backward(self, dz):
+            return sum(dz * np.cos(x) for x in self.inputs)
+
+    assert tg.check_layer(Summing(), X).notes == []
+
+
 def test_a_layer_may_hold_what_cannot_be_copied():
     layer = Linear()
     layer.tools = {"lock": threading.Lock(), "library": np, "stream": (n for n in range(3))}

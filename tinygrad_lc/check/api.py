@@ -61,7 +61,7 @@ def gradcheck(
         raise TypeError(f"gradcheck takes a function and its arguments, not {type(f).__name__}.")
     form, derivative = _form({WithGradient: grad, WithVjp: vjp, WithJacobian: jacobian})
     with _quietly():
-        if form or library_of(f, args):
+        if form or library_of(f, args, argnums):
             if order > 1:
                 raise ValueError(
                     "order= needs the engine's gradient. To check any other second derivative, "
@@ -110,12 +110,9 @@ def check_layer(
                 raise TypeError("The parameters of a pair are its arguments: use argnums=.")
             subject = _by_hand(layer[0], inputs, kwargs, argnums, Pair, layer[1])
             exact = _traced(reference, subject.arguments) if reference else None
-        elif not isinstance(layer, type) and all(
-            hasattr(layer, n) for n in ("forward", "backward")
-        ):
-            arguments = Arguments(
-                argument_names(layer.forward, len(inputs)), inputs, kwargs, argnums
-            )
+        elif _has_methods(layer):
+            names = argument_names(layer.forward, len(inputs))
+            arguments = Arguments(names, inputs, kwargs, argnums)
             subject = Layer(layer, arguments, argnums is not None, parameters)
             exact = subject.reference(reference) if reference else None
         else:
@@ -127,6 +124,10 @@ def check_layer(
     if raises and not report:
         raise GradientError(report)
     return report
+
+
+def _has_methods(layer: Any) -> bool:
+    return not isinstance(layer, type) and hasattr(layer, "forward") and hasattr(layer, "backward")
 
 
 def _form(options: dict[Any, Any]) -> tuple[Any, Any]:
@@ -154,7 +155,7 @@ def _by_hand(
     if argnums is None and form in (WithGradient, WithJacobian):
         argnums = 0
     names = argument_names(f, len(args))
-    if library := library_of(f, args):
+    if library := library_of(f, args, argnums):
         if not form:
             f, args, names = library.as_function(f, args)
         arguments = ForeignArguments(library, names, args, kwargs, argnums)

@@ -113,9 +113,10 @@ Library = Torch | Jax
 _LIBRARIES: dict[str, Callable[[Any], Library]] = {"torch": Torch, "jax": Jax}
 
 
-def library_of(f: Any, args: Sequence[Any]) -> Library | None:
+def library_of(f: Any, args: Sequence[Any], argnums: ArgNums | None) -> Library | None:
     loaded = [kind(sys.modules[name]) for name, kind in _LIBRARIES.items() if sys.modules.get(name)]
-    given = [f, *leaves(args)]
+    chosen = args if argnums is None else [args[n] for n in positions(argnums, len(args))]
+    given = [f, *leaves(chosen)]
     return next((library for library in loaded if any(map(library.owns, given))), None)
 
 

@@ -20,7 +20,7 @@ from tinygrad_lc.check.subject import (
 )
 from tinygrad_lc.engine.tensor import value_of
 from tinygrad_lc.transforms.vectors import joined, split
-from tinygrad_lc.trees import leaves, with_leaves
+from tinygrad_lc.trees import leaves, map_leaves, with_leaves
 
 Function = Callable[..., Any]
 PARAMETER_NAME = re.compile(r"(?i)(w|b|weights?|bias(es)?|kernel|gamma|beta|alpha|slope)_?\d*")
@@ -96,7 +96,7 @@ class WithDerivative(HandWritten):
 
     def result(self, arrays: list[Any]) -> Any:
         result = self.arguments.call(self.f, arrays)
-        return self._pair(result)[0] if self.derivative is True else result
+        return map_leaves(_plain, self._pair(result)[0] if self.derivative is True else result)
 
     def claimed(self, arrays: list[Any]) -> Any:
         if self.derivative is True:
@@ -197,6 +197,12 @@ def like_result(upstream: Vector | None, result: Any) -> Any:
     parts = iter(split(upstream, outputs))
     has_gradient = (is_float(leaf) or type(leaf) in (float, int) for leaf in leaves(result))
     return with_leaves(result, [next(parts)[()] if has else None for has in has_gradient])
+
+
+def _plain(item: Any) -> Any:
+    """NumPy's array for one of pandas or JAX, say."""
+    item = value_of(item)
+    return np.asarray(item) if hasattr(item, "__array__") else item
 
 
 def _real(gradient: Any, name: str) -> np.ndarray:

@@ -33,12 +33,9 @@ class Layer(HandWritten):
     ) -> None:
         super().__init__(arguments)
         self.takes_upstream = bool(inspect.signature(layer.backward).parameters)
-        self.layer, self.shared = layer, _uncopyable(layer)
-        self._run(used := self._copy(layer))
-        self.shared |= _uncopyable(used)
-        held, later = self._held(layer), self._held(used)
-        if any(is_float(_contents(used)[path]) for path in later if path not in held):
-            self.layer, held = used, later  # it makes its weights in the first forward
+        self.shared = _uncopyable(layer)
+        self.layer = self._built(layer)
+        held = self._held(self.layer)
 
         # One trial shows what backward leaves behind.
         trial = self._copy(self.layer)
@@ -114,6 +111,18 @@ class Layer(HandWritten):
 
     def _run(self, layer: Any) -> Any:
         return self.arguments.call(layer.forward, self.arrays(self.start))
+
+    def _built(self, layer: Any) -> Any:
+        """The layer as it is, or after one forward if that is where it makes its weights."""
+        stages = [layer]
+        for _ in range(2):
+            stages.append(self._copy(stages[-1]))
+            self._run(stages[-1])
+            self.shared |= _uncopyable(stages[-1])
+        before, once, twice = (set(self._held(stage)) for stage in stages)
+        made, is_history = once - before, twice != once  # a list of caches grows in every call
+        has_weights = any(PARAMETER_NAME.fullmatch(str(path[-1])) for path in made)
+        return stages[1] if has_weights or (made and not is_history) else layer
 
     def _held(self, layer: Any) -> list[Path]:
         """The floats that forward leaves as they are, unlike its caches and running sums."""

@@ -16,17 +16,17 @@ def add_overflow(report: Report, subject: Subject, arguments: Arguments) -> None
     wide = subject.pullback(point)(upstream)
     subject.widens = arguments.widens = False
     try:
-        value, narrow = subject.value(point), subject.pullback(point)(upstream)
+        is_finite = np.isfinite(subject.value(point)).all()
+        narrow = subject.pullback(point)(upstream) if is_finite else wide
     except Exception:  # code that takes only float64 has no other precision to go wrong in
         return
-    if not np.isfinite(value).all():
+    if not is_finite:
         report.status = "inconclusive"
         report.verdicts = dict.fromkeys(report.verdicts, report.status)
         report.reason = (
             "The gradient is right in float64, but in the precision of the arguments the "
             "function's value is NaN or infinite."
         )
-        return
     for n, part in enumerate(subject.parts):
         name, given = subject.variables[n]
         fits = np.abs(wide[part]) < np.finfo(given.dtype).max
