@@ -53,7 +53,8 @@ def entries(low: Lowering, base: View, index: Any) -> tuple[Any, Expr | None]:
     # Once one part is an array, whole numbers count as arrays too. First apply the other parts.
     places = [n for n, part in enumerate(index) if _is_array(part) or _is_whole(part)]
     others = tuple(slice(None) if n in places else part for n, part in enumerate(index))
-    view: Any = viewed(base, lambda x: x[others])
+    is_all = all(part is ... or part == slice(None) for part in others)  # and it may be vast
+    view: Any = base if is_all else viewed(base, lambda x: x[others])
     elided = len(view.shape) - (len(index) - 1)
     ellipsis = next(n for n, part in enumerate(index) if part is ...)
     axes = [n if n < ellipsis else n - 1 + elided for n in places]

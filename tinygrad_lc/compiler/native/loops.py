@@ -9,6 +9,7 @@ import numpy as np
 
 Shape = tuple[int, ...]
 BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
+LONG_ROW = 64  # entries
 ARITHMETIC = {"add", "subtract", "multiply", "divide", "sqrt", "cast"}  # can overflow, or the like
 
 
@@ -52,6 +53,18 @@ def parts(expr: Expr | None) -> Iterator[Expr]:
         yield expr
         for arg in expr.args if type(expr) is Apply else ():
             yield from parts(arg)
+
+
+def is_rows(expr: Expr) -> bool:
+    """Whether it fetches long runs of entries, which are as quick to read as a copy would be."""
+    if type(expr) is not Apply or expr.operation != "fetch":
+        return False
+    view, at = expr.args
+    offsets = [part for part in parts(at) if type(part) is View]
+    return any(
+        size >= LONG_ROW and view.strides[axis] == 1 and not any(x.strides[axis] for x in offsets)
+        for axis, size in enumerate(expr.shape)
+    )
 
 
 def with_views(expr: Any, change: Callable[[View], View], shape: Shape) -> Any:
@@ -125,17 +138,20 @@ def merged_axes(views: list[View], axes: Sequence[int] | None = None) -> list[Vi
 def viewed(view: View, function: Callable[[np.ndarray], np.ndarray]) -> Any:
     """What a NumPy function makes of a view, or None if it has to copy.
 
-    NumPy itself works it out, on untouched bytes, and refuses a view that leaves the buffer.
+    NumPy itself works it out, on untouched bytes that stand for the view's part of the buffer.
     """
-    memory = np.empty(view.buffer.size, np.uint8)
-    result = function(np.ndarray(view.shape, np.uint8, memory, view.offset, view.strides))
+    reaches = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
+    first = view.offset + sum(reach for reach in reaches if reach < 0)
+    memory = np.empty(sum(map(abs, reaches)) + 1, np.uint8)
+    assert 0 <= first <= view.buffer.size - memory.size
+    result = function(np.ndarray(view.shape, np.uint8, memory, view.offset - first, view.strides))
     if not np.may_share_memory(result, memory):
         return None
     strides = (
         stride * (size > 1) for size, stride in zip(result.shape, result.strides, strict=True)
     )
     offset = result.__array_interface__["data"][0] - memory.__array_interface__["data"][0]
-    return View(result.shape, view.dtype, view.buffer, tuple(strides), offset)
+    return View(result.shape, view.dtype, view.buffer, tuple(strides), first + offset)
 
 
 # ---- statements
@@ -176,16 +192,20 @@ class Loop:
 
 @dataclass
 class Product:
-    """`out = (a * b).sum(the axes where out has a stride of 0)`, with vectors along one axis."""
+    """`out = (a * b).sum(the axes where out has a stride of 0)`, with vectors along one axis.
+
+    Each entry of a factor lies as much further on as its part of `at` says, if it has one.
+    """
 
     a: View
     b: View
     out: View
     along: int
+    at: tuple[View | None, ...]
     watched: int
 
     def views(self) -> list[View]:
-        return [self.a, self.b, self.out]
+        return [self.a, self.b, self.out, *filter(None, self.at)]
 
     def work(self) -> int:
         return math.prod(self.out.shape) // 8

@@ -20,6 +20,7 @@ from tinygrad_lc.compiler.native.loops import (
     broadcast,
     cast,
     dense_strides,
+    is_rows,
     number,
     order_of,
     parts,
@@ -47,7 +48,7 @@ class Lowering:
         value = rule(self)
         if is_result:
             value = self._as_result(value, term)
-        elif type(value) is Apply:
+        elif type(value) is Apply and not is_rows(value):
             is_for_one = len(users) == 1 and users[0].silenced == term.silenced
             if not is_for_one or _size(value) > MAX_PARTS // 2:
                 value = self.stored(value, self.order(term, value))

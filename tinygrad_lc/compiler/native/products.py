@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from tinygrad_lc.compiler.native.assembler import Assembler, Value, constant
 from tinygrad_lc.compiler.native.loops import (
     BOOL,
+    INDEX,
     Expr,
     Product,
     Shape,
@@ -13,6 +14,8 @@ from tinygrad_lc.compiler.native.loops import (
     apply,
     broadcast,
     merged_axes,
+    parts,
+    with_views,
 )
 from tinygrad_lc.compiler.native.lowering import Lowering
 from tinygrad_lc.compiler.native.machine import host
@@ -22,46 +25,71 @@ BLOCK = 128  # terms in one running sum
 MAX_SIDE = 12  # of a tile, since each row needs a register for its address
 
 
-def sum_of_products(low: Lowering, a: View, b: View, summed: Any, shape: Shape) -> Expr:
-    """`(a * b).sum(summed).reshape(shape)`, where each has a stride of 0 for the other's axes."""
+def sum_of_products(low: Lowering, a: Expr, b: Expr, summed: Any, shape: Shape) -> Expr:
+    """`(a * b).sum(summed).reshape(shape)`, where each has a stride of 0 for the other's axes.
+
+    A factor is a view, or a fetch of rows, which are then read where they lie.
+    """
     kept = tuple(1 if axis in summed else size for axis, size in enumerate(a.shape))
-    own = [[n for n, size in enumerate(kept) if size > 1 and not x.strides[n]] for x in (a, b)]
+    # Along an axis where both factors only repeat, so does the result. A tile must not lie on it.
+    distinct = tuple(size if _moves(a, n) or _moves(b, n) else 1 for n, size in enumerate(kept))
+    own = [[n for n, size in enumerate(distinct) if size > 1 and not _moves(x, n)] for x in (a, b)]
     if kept == a.shape or not all(own):  # nothing is used twice, so a tile would gain nothing
         return low.reduced("add", apply("multiply", a, b), summed, shape)
-    out = low.new(kept, a.dtype)
-    a, b, target = merged_axes([a, b, broadcast(out, a.shape)])
+    out = low.new(distinct, a.dtype)
+    needed = tuple(size if n in summed else distinct[n] for n, size in enumerate(a.shape))
+    a, b, target = _cut(a, needed), _cut(b, needed), broadcast(out, needed)
+    views = [part for x in (target, a, b) for part in parts(x) if type(part) is View]
+    merged = dict(zip(views, merged_axes(views), strict=True))
+    target = merged[target]
+    a, b = (with_views(x, merged.__getitem__, target.shape) for x in (a, b))
     along = min(range(len(a.shape)), key=lambda axis: _cycles(a, b, target, axis))
-    a, b = (
-        _packed(low, x, along)
-        for x in ((b, a) if target.strides[along] and not b.strides[along] else (a, b))
-    )
-    low.statements.append(Product(a, b, target, along, low.watched))
-    return low.rearranged(out, lambda x: x.reshape(shape), shape)
+    factors = (b, a) if target.strides[along] and not _moves(b, along) else (a, b)
+    (a, at_a), (b, at_b) = (_packed(low, x, along) for x in factors)
+    low.statements.append(Product(a, b, target, along, (at_a, at_b), low.watched))
+    return low.rearranged(broadcast(out, kept), lambda x: x.reshape(shape), shape)
 
 
-def _entries(view: View) -> int:
-    return math.prod(size for size, stride in zip(view.shape, view.strides, strict=True) if stride)
+def _cut(x: Expr, shape: Shape) -> Expr:
+    return with_views(x, lambda view: view._replace(shape=shape), shape)
 
 
-def _cycles(a: View, b: View, out: View, along: int) -> float:
+def _moves(x: Expr, axis: int) -> bool:
+    return any(part.strides[axis] for part in parts(x) if type(part) is View)
+
+
+def _own_shape(x: Expr) -> Shape:
+    """Its shape before it was broadcast."""
+    return tuple(size if _moves(x, axis) else 1 for axis, size in enumerate(x.shape))
+
+
+def _has_gaps(x: Any, axis: int) -> bool:
+    if type(x) is View:
+        return x.strides[axis] not in (0, 1)
+    return _has_gaps(x.args[0], axis) or _moves(x.args[1], axis)
+
+
+def _cycles(a: Expr, b: Expr, out: View, along: int) -> float:
     """Roughly what it costs if vectors run along this axis."""
-    if bool(a.strides[along] and b.strides[along]) == bool(out.strides[along]):
+    if (_moves(a, along) and _moves(b, along)) == bool(out.strides[along]):
         return math.inf  # an axis of a stack, or one that is summed in one factor alone
     lanes, size = host().vector_bytes // a.dtype.itemsize, a.shape[along]
     products = math.prod(a.shape) / size * -(-size // lanes) / 2
-    packing = sum(_entries(x) for x in (a, b) if x.strides[along] not in (0, 1))
-    return products + packing + _entries(out) * {0: 6, 1: 0}.get(out.strides[along], 2)
+    packing = sum(math.prod(_own_shape(x)) for x in (a, b) if _has_gaps(x, along))
+    storing = math.prod(_own_shape(out)) * {0: 6, 1: 0}.get(out.strides[along], 2)
+    return products + packing + storing
 
 
-def _packed(low: Lowering, view: View, along: int) -> View:
-    """A factor with no gaps along the axis of the vectors."""
-    if view.strides[along] in (0, 1):
-        return view
-    shape = tuple(
-        size if stride else 1 for size, stride in zip(view.shape, view.strides, strict=True)
-    )
-    order = sorted(range(len(shape)), key=lambda axis: axis == along)
-    return broadcast(low.stored(view._replace(shape=shape), order), view.shape)
+def _packed(low: Lowering, x: Any, along: int) -> tuple[View, View | None]:
+    """A factor with no gaps along the axis of the vectors, and its rows' offsets if it has any."""
+
+    def stored(value: Expr) -> View:
+        order = sorted(range(len(value.shape)), key=lambda axis: axis == along)
+        return broadcast(low.stored(_cut(value, _own_shape(value)), order), value.shape)
+
+    if _has_gaps(x, along):
+        return stored(x), None
+    return (x, None) if type(x) is View else (x.args[0], stored(x.args[1]))
 
 
 class Tiled(NamedTuple):
@@ -71,21 +99,27 @@ class Tiled(NamedTuple):
     b: View
     out: View
     along: int  # an axis of `b` alone, or one that is summed
+    at: tuple[View | None, ...]
 
     def write(self, code: Assembler) -> None:
         _Printer(code, self).write()
 
 
 def tiled(product: Product) -> Tiled:
-    a, b, out = (view._replace(buffer=None, offset=0) for view in product.views())
-    return Tiled(a, b, out, product.along)
+    a, b, out, *at = (
+        view and view._replace(buffer=None, offset=0)
+        for view in (product.a, product.b, product.out, *product.at)
+    )
+    return Tiled(a, b, out, product.along, tuple(at))  # type: ignore[arg-type]
 
 
 class _Printer:
     def __init__(self, code: Assembler, product: Tiled) -> None:
-        self.code, (self.a, self.b, self.out, self.along) = code, product
+        self.code, (self.a, self.b, self.out, self.along, self.at) = code, product
         self.shape, self.dtype = self.a.shape, self.a.dtype
-        self.pointers = [code.operand(n) for n in range(3)]
+        self.views = (self.a, self.b, self.out, *self.at)
+        present = [n for n, view in enumerate(self.views) if view]
+        self.pointers = {n: code.operand(place) for place, n in enumerate(present)}
         self.indices: list[Any] = [0] * len(self.shape)
         axes = range(len(self.shape))
         self.summed = sorted((n for n in axes if not self.out.strides[n]), key=self.along.__eq__)
@@ -96,11 +130,12 @@ class _Printer:
         )
         self.zeros = constant([0] * self.lanes, self.dtype)
 
-        def longest(other: View) -> int:
-            own = [n for n in axes if n not in self.summed and not other.strides[n]]
+        def longest(*other: Any) -> int:
+            own = [n for n in axes if n not in self.summed and not any(_moves(x, n) for x in other)]
             return max(own, key=self.shape.__getitem__)
 
-        self.down, self.across = longest(self.b), longest(self.a) if self.is_dot else self.along
+        self.down = longest(self.b, self.at[1])
+        self.across = longest(self.a, self.at[0]) if self.is_dot else self.along
         step = 1 if self.is_dot else self.lanes
         height, count = _tile(self.shape[self.down], -(-self.shape[self.across] // step))
         width = min(count * step, self.shape[self.across])
@@ -128,9 +163,9 @@ class _Printer:
         self.code.loop(-(-size // extent), turn)
 
     def _address(self, operand: int) -> str:
-        view = (self.a, self.b, self.out)[operand]
+        view: Any = self.views[operand]
         steps = zip(self.indices, view.strides, strict=True)
-        return self.code.moved(self.pointers[operand], self.dtype, *steps)
+        return self.code.moved(self.pointers[operand], view.dtype, *steps)
 
     def _totals(self, axes: list[int], totals: list[Value]) -> list[Value]:
         """The tile, after adding the products for every index along these axes."""
@@ -160,8 +195,12 @@ class _Printer:
     def _multiply(self, totals: list[Value], used_lanes: int) -> list[Value]:
         code, kind, suffix = self.code, self.zeros.type, self.zeros.suffix
 
-        def load(view: View, corner: str, axis: int, index: int) -> Value:
-            pointer = code.moved(corner, self.dtype, (index, view.strides[axis]))
+        def load(factor: int, axis: int, index: int) -> Value:
+            view, at = (self.a, self.b)[factor], self.at[factor]
+            pointer = code.moved(corners[factor], self.dtype, (index, view.strides[axis]))
+            if at:
+                place = code.moved(corners[3 + factor], INDEX, (index, at.strides[axis]))
+                pointer = code.moved(pointer, self.dtype, (code.load(place, INDEX, 1, 0).name, 1))
             if used_lanes == self.lanes or not view.strides[self.along]:
                 value = code.load(pointer, self.dtype, self.lanes, view.strides[self.along])
                 return code.splat(value, self.lanes)
@@ -169,11 +208,11 @@ class _Printer:
             args = f"ptr {pointer}", "i32 1", mask, self.zeros
             return self.zeros._replace(name=code.intrinsic(f"masked.load.{suffix}.p0", kind, *args))
 
-        a, b, running = self._address(0), self._address(1), iter(totals)
-        from_b = [load(self.b, b, self.across, column) for column in self.columns]
+        corners, running = {n: self._address(n) for n in self.pointers if n != 2}, iter(totals)
+        from_b = [load(1, self.across, column) for column in self.columns]
         return [
             x._replace(name=code.intrinsic(f"fmuladd.{suffix}", kind, x, y, next(running)))
-            for x in (load(self.a, a, self.down, row) for row in self.rows)
+            for x in (load(0, self.down, row) for row in self.rows)
             for y in from_b
         ]
 

@@ -23,8 +23,10 @@ from tinygrad_lc.compiler.native.loops import (
     apply,
     broadcast,
     cast,
+    is_rows,
     number,
     viewed,
+    with_views,
 )
 from tinygrad_lc.compiler.native.lowering import Lowering
 from tinygrad_lc.compiler.native.products import sum_of_products
@@ -373,15 +375,16 @@ def _product(term: Term) -> Lower | None:
     if any(min(sides) > side and math.prod(sides) > count for side, count in FOR_BLAS):
         return None
 
-    def spread(low: Lowering, x: Term, own: Any, shape: Any) -> View:
+    def spread(low: Lowering, x: Term, own: Any, shape: Any) -> Expr:
         """A factor with an axis for every label."""
-        view: Any = low.in_memory(
-            low.rearranged(low.value(x, term.dtype), lambda a: a.reshape(shape), shape)
-        )
-        strides = dict(zip(own, view.strides, strict=True))
-        return view._replace(
-            shape=tuple(sizes.values()), strides=tuple(strides.get(label, 0) for label in sizes)
-        )
+        value, full = low.value(x, term.dtype), tuple(sizes.values())
+        value = low.rearranged(value, lambda a: a.reshape(shape), shape)
+
+        def with_all_axes(view: View) -> View:
+            strides = dict(zip(own, view.strides, strict=True))
+            return view._replace(shape=full, strides=tuple(strides.get(key, 0) for key in sizes))
+
+        return with_views(value if is_rows(value) else low.in_memory(value), with_all_axes, full)
 
     def lower(low: Lowering) -> Expr:
         a, b = (spread(low, *factor) for factor in zip(factors, of_factors, shapes, strict=True))
