@@ -38,6 +38,7 @@ RATE_SCHEDULE = (1, 1, 1, 0.3, 0.1, 0.03, 0.01)
 class _Estimator(ClassifierMixin, BaseEstimator):
     _classifier: ClassVar[type[linear.LinearClassifier]]
     _optimum: ClassVar[Callable[..., optimum.Optimum]]
+    compile = True  # for an estimator that was pickled by 0.1.0
 
     def __init__(
         self,
@@ -47,6 +48,7 @@ class _Estimator(ClassifierMixin, BaseEstimator):
         batch_size: int = 200,
         random_state: Any = None,
         verbose: bool = False,
+        compile: bool = True,
     ) -> None:
         self.learning_rate = learning_rate
         self.reg = reg
@@ -54,6 +56,7 @@ class _Estimator(ClassifierMixin, BaseEstimator):
         self.batch_size = batch_size
         self.random_state = random_state
         self.verbose = verbose
+        self.compile = compile
 
     def fit(self, X: Any, y: Any) -> Self:
         """Train from fresh weights. If this raises, an earlier fit is still in place."""
@@ -101,7 +104,7 @@ class _Estimator(ClassifierMixin, BaseEstimator):
         limit = self._steps(MAX_SOLVER_STEPS)
         # NumPy and SciPy each bring a BLAS. Used in turns, their waiting threads starve each other.
         with threadpool_limits(1, "blas"):
-            found = type(self)._optimum(rows, labels, reg, limit, self.verbose)
+            found = type(self)._optimum(rows, labels, reg, limit, self.verbose, self.compile)
         self.loss_curve_, self.n_iter_ = found.history, len(found.history)
         if not found.reached:
             warnings.warn(
@@ -120,7 +123,14 @@ class _Estimator(ClassifierMixin, BaseEstimator):
         parts = np.array_split(range(self.n_iter_), len(RATE_SCHEDULE))
         for share, steps in zip(RATE_SCHEDULE, parts, strict=True):
             self.loss_curve_ += model.train(
-                rows, labels, rate * share, reg, len(steps), self.batch_size, self.verbose
+                rows,
+                labels,
+                rate * share,
+                reg,
+                len(steps),
+                self.batch_size,
+                self.verbose,
+                compile=self.compile,
             )
         return model.W
 

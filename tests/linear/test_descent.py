@@ -26,20 +26,15 @@ def test_with_few_rows_each_step_descends_the_loss_of_them_all(classifier, loss)
     np.testing.assert_allclose(model.W, W, rtol=1e-12)
 
 
-def test_batches_are_distinct_rows_with_their_labels():
-    rows = np.arange(10)
-    batches = descent.draw_batches(rows[:, None], rows, 8, np.random.default_rng(0))
-    seen = set()
-    for _ in range(10):
-        batch, labels = next(batches)
-        assert len(set(labels)) == 8 and batch[:, 0].tolist() == labels.tolist()
-        seen.update(labels)
-    assert seen == set(rows)
+def test_batches_are_distinct_rows():
+    batches = descent.draw_rows(10, 8, np.random.default_rng(0))
+    drawn = [set(next(batches)) for _ in range(10)]
+    assert {len(rows) for rows in drawn} == {8} and set.union(*drawn) == set(range(10))
 
 
 def test_the_gradient_comes_from_the_engine(monkeypatch):
     monkeypatch.setattr(tg.ops.relu, "rules", [lambda g, out, x: 0 * g])
-    assert len(set(LinearSVM().train(X, y, 0.1, reg=0, num_iters=5))) == 1
+    assert len(set(LinearSVM().train(X, y, 0.1, reg=0, num_iters=5, compile=False))) == 1
 
 
 def test_trains_under_no_grad():

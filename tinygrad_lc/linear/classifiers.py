@@ -68,6 +68,8 @@ class LinearClassifier:
         num_iters: int = 100,
         batch_size: int = 200,
         verbose: bool = False,
+        *,
+        compile: bool = True,
     ) -> list[float]:
         """Take `num_iters` steps from the present weights, and return the loss before each.
 
@@ -75,14 +77,21 @@ class LinearClassifier:
         """
         cell = number("learning_rate", value_of(learning_rate)), number("reg", value_of(reg))
         X = self._checked(X)
-        models, run = self._train_copies(X, y, [cell], num_iters, batch_size, verbose)
+        models, run = self._train_copies(X, y, [cell], num_iters, batch_size, verbose, compile)
         if run.failures:
             raise DivergenceError(run.failures[cell])
         self.W, self._random = models[cell].W, models[cell]._random
         return run.histories[cell]
 
     def _train_copies(
-        self, X: np.ndarray, y: Any, cells: Sequence[Cell], steps: int, size: int, verbose: bool
+        self,
+        X: np.ndarray,
+        y: Any,
+        cells: Sequence[Cell],
+        steps: int,
+        size: int,
+        verbose: bool,
+        compile: bool,
     ) -> tuple[dict[Cell, Self], descent.Descent]:
         """What this model would become in each cell. It stays as it is."""
         steps = whole("num_iters", steps, 0, floats=True)
@@ -95,8 +104,8 @@ class LinearClassifier:
             start = self._weights()
             y = inputs.labels(y, len(X), classes=start.shape[1])
         start = start.astype(working_dtype(X.dtype))
-        batches = descent.draw_batches(X, y, size, random)
-        run = descent.descend(type(self).loss, start, cells, batches, steps, verbose)
+        batches = descent.draw_rows(len(X), size, random)
+        run = descent.descend(type(self).loss, start, cells, X, y, batches, steps, verbose, compile)
 
         models = {cell: copy.copy(self) for cell in run.weights}
         for cell, model in models.items():

@@ -5,17 +5,17 @@ scores come from one wide matrix product, which is far quicker than many narrow 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
-from tinygrad_lc._checks import working_dtype
-from tinygrad_lc._memory import keep_memory_for
+from tinygrad_lc.compiler import Compiled
 from tinygrad_lc.engine.graph import Array, ancestors
-from tinygrad_lc.engine.tensor import Tensor, node_of, wrap
+from tinygrad_lc.engine.tensor import node_of, value_of, wrap
 from tinygrad_lc.engine.walk import walk
 from tinygrad_lc.linear import inputs
+from tinygrad_lc.linear.compiling import fastest
 from tinygrad_lc.safety.gradients import checked_upstream
 from tinygrad_lc.scopes import recording
 
@@ -35,27 +35,60 @@ class Descent(NamedTuple):
     failures: dict[Cell, str]  # for the others, when and why they diverged
 
 
-def draw_batches(
-    X: np.ndarray, y: np.ndarray, batch_size: int, random: np.random.Generator
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Endless batches of distinct rows, converted to floats only as they are drawn."""
-    dtype = working_dtype(X.dtype)
-    if X.strides[1] != X.itemsize:  # as from a DataFrame: each row is scattered over memory
-        X = np.ascontiguousarray(X)
+def draw_rows(count: int, batch_size: int, random: np.random.Generator) -> Iterator[Any]:
+    """Endless batches, each as the index of some distinct rows."""
     while True:
-        rows = random.choice(len(X), batch_size, replace=False) if batch_size < len(X) else ...
-        yield X[rows].astype(dtype, copy=False), y[rows]
+        yield random.choice(count, batch_size, replace=False) if batch_size < count else ...
 
 
 @np.errstate(over="ignore", invalid="ignore")  # overflow is looked for, and reported by cell
 @recording(True)  # training works under no_grad too
+def _step(
+    loss: Loss, weights: Array, rates: Array, regs: Array, X: Array, y: Array, rows: Any
+) -> tuple[Array, Array]:
+    """Each cell's loss on these rows, and its next weights: W - rate * (dW + 2 * reg * W)."""
+    cells, classes, features = weights.shape
+    batch = X[rows].astype(weights.dtype, copy=False)
+    labels = np.broadcast_to(y[rows], (cells, len(batch))).reshape(-1)
+    # Neither array changes before the walk is done, so `wrap` can spare their copies.
+    parameter = wrap(weights.reshape(-1, features))
+    parameter.requires_grad = True
+    scores = (parameter @ wrap(batch.T)).reshape(cells, classes, -1).mT.reshape(-1, classes)
+    sample_losses = loss(scores, labels, reduction="none").reshape(cells, -1)
+
+    # A cell's losses depend on its weights alone. Sending rate / samples back from each of them
+    # therefore gives rate * dW for all the cells at once.
+    upstream = np.broadcast_to(rates[:, None] / len(batch), sample_losses.shape)
+    root, seed = node_of(sample_losses), checked_upstream(upstream, sample_losses)
+    # The bare walk, since backward() would copy the result, and raise for all the cells if one
+    # had a NaN. Here that cell's next loss gives it away.
+    order = ancestors([root])
+    (change,) = walk(order, {root: seed}, keep=order[-1:]).values()  # the oldest is the leaf
+
+    following = weights * (1 - 2 * rates * regs).astype(weights.dtype)[:, None, None]
+    following -= change.reshape(weights.shape)
+    return value_of(sample_losses).mean(axis=1) + _penalties(weights, regs), following
+
+
+def _penalties(weights: Array, regs: Array) -> Array:
+    flat = weights.reshape(len(weights), 1, weights.shape[1] * weights.shape[2])
+    return regs * (flat @ flat.mT)[:, 0, 0]
+
+
+compiled_step = Compiled(_step)  # it holds the programs of all classifiers
+
+
+@np.errstate(over="ignore", invalid="ignore")
 def descend(
     loss: Loss,
     start: np.ndarray,
     cells: Sequence[Cell],
-    batches: Iterator[tuple[np.ndarray, np.ndarray]],
+    X: np.ndarray,
+    y: np.ndarray,
+    batches: Iterator[Any],
     num_iters: int,
     verbose: bool,
+    compile: bool,
 ) -> Descent:
     """Train a copy of the weights `start` for each cell, dropping the cells that diverge."""
     stack = _Stack(start, cells)
@@ -67,25 +100,30 @@ def descend(
     if num_iters:
         stack.drop(np.array([lr * reg >= 1 for lr, reg in cells]), 1, _overshoot)
 
+    is_scattered = X.strides[1] != X.itemsize  # as a DataFrame's rows are
+    X = np.ascontiguousarray(X) if is_scattered else np.asarray(X)
+    # Machine code would copy all of an unaligned X at each step.
+    step = fastest(compiled_step, compile and X.flags.aligned)
+
     with tqdm(
         total=num_iters, desc="Training", delay=BAR_DELAY_SECONDS, disable=not verbose
     ) as bar:
-        for iteration in range(1, num_iters + 1):
-            X, y = next(batches)
+        for iteration, rows in zip(range(1, num_iters + 1), batches, strict=False):
             while stack.cells:  # after a drop, the others take this batch again
-                sample_losses = stack.forward(loss, X, y)
-                losses = sample_losses.numpy().mean(axis=1) + stack.penalties()
+                losses, following = step(
+                    loss, stack.weights, stack.learning_rates, stack.regs, X, y, rows
+                )
                 if not stack.drop(~np.isfinite(losses), iteration, _overflow):
                     break
             if not stack.cells:
                 break
-            stack.step(sample_losses)
+            stack.weights = following
             for cell, value in zip(stack.cells, losses.tolist(), strict=True):
                 histories[cell].append(value)
             if verbose:
                 bar.set_postfix_str(f"loss {losses.min():.4g}", refresh=False)
                 bar.update()
-    stack.drop(~np.isfinite(stack.penalties()), num_iters, _overflow)
+    stack.drop(~np.isfinite(_penalties(stack.weights, stack.regs)), num_iters, _overflow)
 
     weights = {cell: W.T.copy() for cell, W in zip(stack.cells, stack.weights, strict=True)}
     return Descent(weights, {cell: histories[cell] for cell in weights}, stack.failures)
@@ -97,37 +135,8 @@ class _Stack:
     def __init__(self, start: np.ndarray, cells: Sequence[Cell]) -> None:
         self.cells = list(cells)
         self.weights = np.repeat(start.T[None], len(cells), axis=0)
-        self.learning_rates, self.regs = np.array(cells).T
+        self.learning_rates, self.regs = np.array(cells).T.copy()
         self.failures: dict[Cell, str] = {}
-
-    def forward(self, loss: Loss, X: np.ndarray, y: np.ndarray) -> Tensor:
-        """The losses, as (cells, samples), in a graph whose one leaf is the weights."""
-        cells, classes, features = self.weights.shape
-        # Neither array changes before the step's walk is done, so `wrap` can spare their copies.
-        parameter = wrap(self.weights.reshape(-1, features))
-        parameter.requires_grad = True
-        scores = (parameter @ wrap(X.T)).reshape(cells, classes, -1).mT.reshape(-1, classes)
-        return loss(scores, np.tile(y, cells), reduction="none").reshape(cells, -1)
-
-    def penalties(self) -> np.ndarray:
-        return self.regs * np.vecdot(self.weights, self.weights).sum(axis=1)
-
-    def step(self, sample_losses: Tensor) -> None:
-        """W -= lr * (dW + 2 * reg * W) for each cell, with the penalty done as weight decay."""
-        # A cell's losses depend on its weights alone. Sending lr / samples back from each of
-        # them therefore gives lr * dW for all the cells at once.
-        shape = sample_losses.shape
-        upstream = np.broadcast_to(self.learning_rates[:, None] / shape[1], shape)
-        root, seed = node_of(sample_losses), checked_upstream(upstream, sample_losses)
-        # The bare walk, since backward() would copy the result, and raise for all the cells if
-        # one had a NaN. Here that cell's next loss gives it away.
-        order = ancestors([root])
-        keep_memory_for(order)
-        (change,) = walk(order, {root: seed}, keep=order[-1:]).values()  # the oldest is the leaf
-
-        decays = 1 - 2 * self.learning_rates * self.regs
-        self.weights *= decays.astype(self.weights.dtype)[:, None, None]
-        self.weights -= change.reshape(self.weights.shape)
 
     def drop(self, failed: np.ndarray, iteration: int, why: Callable[..., str]) -> bool:
         """Take out the cells marked in `failed`, and say whether there were any."""

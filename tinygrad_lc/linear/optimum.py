@@ -1,20 +1,21 @@
 """The optimum of a linear classifier's objective, from our derivatives and SciPy's L-BFGS.
 
-Only `tg.sklearn` imports this file, so `tg.linear` does not need SciPy. The data is used through
-products and selections of rows alone. Its last column is ones, and that row of the weights, the
-intercept, has no penalty.
+Only `tg.sklearn` imports this file, so `tg.linear` does not need SciPy. The data's last column
+is ones, and that row of the weights, the intercept, has no penalty.
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize, sparse
+from scipy import linalg, optimize
 from tqdm import tqdm
 
 from tinygrad_lc import ops
+from tinygrad_lc.compiler import Compiled
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import wrap
+from tinygrad_lc.linear.compiling import fastest
 from tinygrad_lc.linear.descent import BAR_DELAY_SECONDS, Loss
 from tinygrad_lc.losses import cross_entropy, hinge_loss
 from tinygrad_lc.transforms.derivatives import hvp, value_and_grad
@@ -25,6 +26,7 @@ TOLERANCE_WITHOUT_HESSIAN = 1e-4
 MAX_HESSIAN_SIDE = 1200
 STEPS_PER_HESSIAN = 10
 NARROWEST_CORNER = 1e-3
+FEWEST_SCORES_TO_COMPILE = 3000  # rows * classes. A smaller fit is over before compiling would be
 
 Evaluate = Callable[[np.ndarray], tuple[float, np.ndarray]]  # the objective and its gradient
 Solve = Callable[[np.ndarray, str], np.ndarray]  # with a matrix ("N"), or its transpose ("T")
@@ -41,21 +43,34 @@ def objective(weights: Array, loss: Loss, X: Any, penalties: Array, *targets: An
     return loss(X @ weights, *targets) + np.sum(penalties * weights * weights)
 
 
-def softmax_optimum(X: Any, y: np.ndarray, reg: float, max_steps: int, verbose: bool) -> Optimum:
+def _bends(loss: Loss, scores: Array, contrast: Array, *targets: Any) -> Array:
+    """Each row's Hessian for its scores, times `contrast`. One product serves all the rows."""
+    direction = np.broadcast_to(contrast, scores.shape)
+    return hvp(lambda scores: loss(scores, *targets), (scores,), (direction,))
+
+
+compiled_gradient, compiled_bends = Compiled(value_and_grad(objective)), Compiled(_bends)
+
+
+def softmax_optimum(
+    X: Any, y: np.ndarray, reg: float, max_steps: int, verbose: bool, compile: bool
+) -> Optimum:
     with _progress(verbose) as bar:
-        solver = _Solver(X, y.max() + 1, reg, max_steps, bar)
+        solver = _Solver(X, y.max() + 1, reg, max_steps, bar, compile)
         # The objective is flat at its optimum, so probabilities are only as close as its root.
         return solver.result(solver.minimise(cross_entropy, (y,), solver.tolerance / 1000))
 
 
-def hinge_optimum(X: Any, y: np.ndarray, reg: float, max_steps: int, verbose: bool) -> Optimum:
+def hinge_optimum(
+    X: Any, y: np.ndarray, reg: float, max_steps: int, verbose: bool, compile: bool
+) -> Optimum:
     """The method of multipliers, since L-BFGS stalls on the hinge's corner.
 
     Each round minimises a hinge whose corners are rounded, and then moves each corner so that its
     slope at 0 is the one just found. Where the slopes settle is the optimum of the true hinge.
     """
     with _progress(verbose) as bar:
-        solver = _Solver(X, y.max() + 1, reg, max_steps, bar)
+        solver = _Solver(X, y.max() + 1, reg, max_steps, bar, compile)
         margins = 1 - np.eye(y.max() + 1)[y]
         slopes, width, gap, tolerance = np.zeros_like(margins), 1.0, 1.0, 0.01
         while True:
@@ -98,9 +113,13 @@ def _progress(verbose: bool) -> tqdm:
 class _Solver:
     """Minimises smooth objectives one after another, each from where the last one ended."""
 
-    def __init__(self, X: Any, classes: int, reg: float, max_steps: int, bar: tqdm) -> None:
+    def __init__(
+        self, X: Any, classes: int, reg: float, max_steps: int, bar: tqdm, compile: bool
+    ) -> None:
         self.X, self.max_steps, self.bar = X, max_steps, bar
         rows, columns = X.shape
+        pays = compile and rows * classes >= FEWEST_SCORES_TO_COMPILE
+        self.gradient, self.bends = fastest(compiled_gradient, pays), fastest(compiled_bends, pays)
         self.penalties = np.append(np.full(columns - 1, reg), 0)[:, None]
         self.weights = np.zeros((columns, classes))
         # Adding one number to every class's score changes no loss. Steps are taken in this
@@ -124,7 +143,7 @@ class _Solver:
         X = wrap(self.X)  # it never changes, so no graph needs a copy
 
         def evaluate(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = value_and_grad(objective)(weights, loss, X, self.penalties, *targets)
+            value, gradient = self.gradient(weights, loss, X, self.penalties, *targets)
             return float(value), (self.contrasts @ gradient.T).ravel()
 
         while True:
@@ -192,13 +211,11 @@ class _Solver:
         scores = self.X @ self.weights
         hessian = np.zeros((count, columns, count, columns))
         for j, contrast in enumerate(self.contrasts):
-            # A row's loss depends on its own scores alone, so one product serves all the rows.
-            direction = np.broadcast_to(contrast, scores.shape)
-            bends = hvp(lambda scores: loss(scores, *targets), (scores,), (direction,))
+            bends = self.bends(loss, scores, contrast, *targets)
             rows = np.flatnonzero(bends.any(axis=1))
             curved = self.X[rows]
             for k, bend in enumerate(self.contrasts[j:] @ bends[rows].T, j):
-                hessian[j, :, k] = curved.T @ (sparse.diags(bend) @ curved)
+                hessian[j, :, k] = curved.T @ (bend[:, None] * curved)
         square = hessian.reshape(count * columns, -1)
         floor = 1e-12 * square.max() + 1e-6 * self.negligible  # where nothing is curved
         square[np.diag_indices_from(square)] += np.tile(2 * self.penalties[:, 0], count) + floor

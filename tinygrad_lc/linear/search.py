@@ -57,6 +57,7 @@ def grid_search(
     *,
     classifier: type[LinearClassifier] = LinearSVM,
     verbose: bool = False,
+    compile: bool = True,
 ) -> Search:
     """Train a `classifier` for each learning rate and each reg, and score it on both sets.
 
@@ -71,7 +72,9 @@ def grid_search(
     X_val = inputs.matrix(X_val, "X_val", columns=X.shape[1])
     y, y_val = inputs.labels(y, len(X)), inputs.labels(y_val, len(X_val), name="y_val")
 
-    models, run = classifier(seed)._train_copies(X, y, cells, num_iters, batch_size, verbose)
+    models, run = classifier(seed)._train_copies(
+        X, y, cells, num_iters, batch_size, verbose, compile
+    )
     diverged = [cell for cell in cells if cell in run.failures]
     if not models:
         warnings.warn(
