@@ -18,6 +18,11 @@ def seed(n: int) -> None:
         stream.bit_generator.state = np.random.PCG64(child).state
 
 
+def uniform(shape: tuple[int, ...], stream: np.random.Generator = training) -> np.ndarray:
+    """What dropout draws."""
+    return stream.random(shape, np.float32)
+
+
 def resume_training(state: Any) -> None:
     """Put dropout and shuffling back to a saved `training.bit_generator.state`."""
     checked = np.random.PCG64()

@@ -5,7 +5,6 @@ import functools
 import math
 import os
 import time
-import types
 from typing import NamedTuple
 
 import numpy as np
@@ -41,14 +40,13 @@ def refused(f, match, *args):
 @pytest.mark.parametrize(
     "outside",
     [
-        np.ones(3), tg.tensor([1.0]), [1.0], {"a": 1}, {1}, iter([1]), (1, [2]), os, time.time,
-        types.SimpleNamespace(), np.random.default_rng(0), tg.nn.Linear(3, 3), [].append, Scaled,
+        {1}, iter([1]), (1, [{2}]), os, time.time, np.random.default_rng(0), [].append, Scaled,
         Scaled(1.0), collections.Counter, np.random, np.random.default_rng, np.poly1d([1]),
-        np.frompyfunc(helper, 1, 1), tnp.vectorize(helper), functools.partial(helper, [1]),
+        np.frompyfunc(helper, 1, 1), tnp.vectorize(helper), functools.partial(helper, {1}),
     ],
     ids=lambda outside: type(outside).__name__,
 )  # fmt: skip
-def test_anything_that_can_change_is_refused_by_name(outside):
+def test_anything_that_cannot_be_followed_is_refused_by_name(outside):
     def inner(a):
         return [a for _ in range(1) if outside is not None]
 
@@ -62,21 +60,20 @@ def test_anything_that_can_change_is_refused_by_name(outside):
 @pytest.mark.parametrize(
     ("f", "name"),
     [
-        (lambda a: a + x, "`x`"),
         (lambda a: a + np.random.rand(), "np.random"),
         (lambda a: a + tnp.random.rand(), "random"),
         (lambda a: a + rand(), "rand"),
         (lambda a: a + default_rng().random(), "default_rng"),
-        (np.errstate(all="ignore")(lambda a: a + x), "`x`"),
-        (tg.no_grad()(lambda a: a + x), "`x`"),
+        (np.errstate(all="ignore")(lambda a: a + rand()), "`rand`"),
+        (tg.no_grad()(lambda a: a + rand()), "`rand`"),
         (lambda a: (lambda xp: xp.random.rand())(np), "random"),
         (lambda a: np.load("a.npy"), "np.load"),
         (lambda a: np.save("a.npy", a), "np.save"),
         (lambda a: tnp.save("a.npy", a), "np.save"),
         (lambda a: print(a), "print"),
         (lambda a: globals()["x"], "globals"),
-        (lambda a: getattr(np, "ran" + "dom"), "getattr"),
-        (lambda a: tg.seed(0), "random|initialisation"),
+        (lambda a: getattr(np, "ran" + "dom"), "random"),
+        (lambda a: tg.seed(0), "seed"),
         (lambda a: tg.nn.Dropout()(a), "Dropout"),
     ],
 )
@@ -145,11 +142,10 @@ def test_writing_to_an_argument_is_refused_and_changes_nothing(f):
     assert_agree(a, x)
 
 
-def test_changing_a_container_or_a_tensor_is_refused():
+def test_changing_a_container_or_a_tensors_flag_is_refused():
     given = [x]
     refused(lambda items: items.append(1), "changes a list", given)
-    refused(lambda items: items.pop("a"), "changes a list", {"a": x})
-    refused(add_one, "changes a list, a dict or a tensor", tg.tensor(x))
+    refused(lambda items: items.pop("a"), "changes a dict", {"a": x})
     assert len(given) == 1
 
     def track(t):
@@ -158,9 +154,9 @@ def test_changing_a_container_or_a_tensor_is_refused():
     refused(track, "a tensor", tg.tensor(x))
 
 
-@pytest.mark.parametrize("argument", [types.SimpleNamespace(), np.ma.ones(2), np.array(["a"])])
+@pytest.mark.parametrize("argument", [{1}, np.ma.ones(2), np.array(["a"])])
 def test_an_argument_that_cannot_be_traced_is_refused(argument):
-    refused(lambda a: 0, "An argument of", argument)
+    refused(lambda a: 0, "`a`, an object of", argument)
 
 
 @pytest.mark.parametrize(
@@ -281,5 +277,7 @@ def test_constants_are_checked_on_each_call(monkeypatch):
     assert step.eager_calls == 0
 
     offset = np.ones(3)
-    with pytest.raises(tg.CompileError, match="`offset`"):
-        step(x)
+    assert_agree(step(x), f(x))
+    offset += 1
+    assert_agree(step(x), f(x))
+    assert step.eager_calls == 0

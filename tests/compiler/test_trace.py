@@ -11,7 +11,7 @@ from tests.compiler.agreement import assert_agree, check, pasted
 from tests.ops.harness import is_float, map_floats, quietly
 from tests.ops.test_every_op import CASES
 from tinygrad_lc.arrays.dispatch import IMPLEMENTATIONS
-from tinygrad_lc.compiler.purity import Purity
+from tinygrad_lc.compiler.mirror import Mirror
 from tinygrad_lc.trees import leaves
 
 A, B = np.random.default_rng(0).normal(size=(2, 3, 3))
@@ -257,11 +257,8 @@ REFUSED = """
 
 @pytest.mark.parametrize("case", CASES)
 def test_every_op_compiles_to_its_eager_value_and_gradient(case, monkeypatch):
-    # The cases hold their settings in arrays and lists, which a compiled function may not read.
-    admit = Purity.admit
-    monkeypatch.setattr(
-        Purity, "admit", lambda *args: args[1] if callable(args[1]) else admit(*args)
-    )
+    # Without twins, the settings that the cases hold in arrays and lists stay constants.
+    monkeypatch.setattr(Mirror, "twin_of", lambda self, function: function)
 
     @settings(max_examples=max(settings().max_examples // 10, 2))
     @given(st.composite(lambda draw: case.draw(draw))())

@@ -34,6 +34,11 @@ def holds(condition: Any) -> bool:
     return condition.assumed() if isinstance(condition, StandIn) else bool(condition)
 
 
+def may_hold(condition: Any) -> bool:
+    """False only if the condition is known to be, for skipping work that would change nothing."""
+    return isinstance(condition, StandIn) or bool(condition)
+
+
 def as_array(data: Any, dtype: Any = None) -> np.ndarray:
     """`np.asarray`, which on its own would ask a stand-in for its values."""
     if type(data) is not np.ndarray and isinstance(data, StandIn):

@@ -1,9 +1,12 @@
-"""`tg.compile`: a pure function, turned into machine code or straight-line NumPy.
+"""`tg.compile`: a function or a whole training step, turned into machine code or straight-line NumPy.
 
-compiled.py   the callable and its cache. It runs the steps below, in this order
-purity.py     copies the function, and refuses it if it reads anything that can change
-trace.py      runs the copy on tracers (tracers.py), which record a program (program.py)
-simplify.py   drops dead code and shares common terms.
+compiled.py   the callable and its cache
+entries.py    makes one program, by the steps below
+mirror.py     makes twins of all that the function reaches: of functions.py, objects.py, and the
+              state.py that it may change. purity.py says what is refused
+reads.py      the lines that fetch and check the same things on each call, with survey.py
+trace.py      runs the twins on tracers (tracers.py), which record a program (program.py)
+simplify.py   drops dead code and shares common terms
 emitter.py    writes terms as Python code, for the two below
 source.py     writes the program out for people, with the names that names.py found
 backends.py   makes kernels of it (native/), or else swaps calls for quicker ones (tune.py)

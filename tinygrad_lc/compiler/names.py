@@ -1,6 +1,9 @@
 """The user's names for the terms, read from the variables of the running frames."""
 
+import inspect
 import os
+import re
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -23,6 +26,12 @@ class Names:
         self.places: dict[FrameType, int] = {}  # where each frame was when it was last read
         self.by_user: set[Term] = set()
         self.gradients: list[tuple[Any, Any]] = []  # each with the term that it is the gradient of
+
+    def give(self, term: Term, path: str) -> None:
+        """Name an input after the way to it, such as `model.0.weight`."""
+        name = "_".join(re.findall(r"\w+", path.removeprefix("self.")))
+        term.name = f"layer{name}" if name[:1].isdigit() else name
+        self.by_user.add(term)
 
     def observe(self, term: Term, frame: Any) -> None:
         """Note the frames that made a term. One that has moved on may have named another."""
@@ -69,3 +78,13 @@ def term_of(value: Any) -> Term | None:
     if isinstance(value, Tensor) and hasattr(value, "shape"):  # one being built has none yet
         value, _ = peek(value)
     return value.term if isinstance(value, Tracer) else None
+
+
+def parameter_names(function: Callable[..., Any], args: Any) -> list[str]:
+    """The function's own names for its positional arguments, or else those used further in."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (ValueError, TypeError):  # a function written in C, or a Sequential
+        parameters = []
+    names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD][: len(args)]
+    return names + [(type(arg) is Term and arg.name) or "x" for arg in args[len(names) :]]

@@ -8,12 +8,14 @@ import numpy as np
 
 from tinygrad_lc.trees import map_nested, parts_of
 
-# These stand in place of a function. A constant's value, or the result, is the one argument.
+# These stand in place of a function. A constant's value is its one argument. RETURN has the result,
+# and then a pair of a name and a value for each thing that the call changes.
 INPUT, CONSTANT, RETURN = "input", "constant", "return"
+UPDATE = "the optimiser's step"  # a stage that is neither forward nor backward
 
 
 class CompileError(Exception):
-    """The function cannot be shown to be pure and straight-line."""
+    """The function does something that a straight-line program could not repeat."""
 
     __module__ = "tinygrad_lc"
 
@@ -47,7 +49,8 @@ class Term:
         self.function, self.args, self.kwargs, self.form = function, args, kwargs, form
         self.shape, self.dtype = form.shape, form.dtype
         self.operands = [part for part in parts_of((args, kwargs)) if type(part) is Term]
-        self.is_constant: bool = function is not INPUT and all(t.is_constant for t in self.operands)
+        varies = function is INPUT or (type(function) in (Opaque, Draw) and function.may_vary)
+        self.is_constant: bool = not varies and all(t.is_constant for t in self.operands)
 
 
 Program = list[Term]
@@ -95,9 +98,22 @@ class Opaque:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.op_name, self.rule = function, function.__name__, ""
+        self.may_vary = hasattr(function, "__wrapped__")  # a user's, which may read outside data
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
+
+
+class Draw:
+    """A draw from the package's random stream. Each is made on every call, and in order."""
+
+    may_vary = True
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self, *args: Any) -> Any:
+        return self.function(*args)
 
 
 # ---- guards. When one fails the call is made again eagerly, which gives the careful pass over a
@@ -111,6 +127,11 @@ class Deviation(Exception):
 def require_truth(condition: Any, expected: bool) -> None:
     if bool(condition) is not expected:
         raise Deviation
+
+
+def require_setting(condition: Any, expected: bool) -> None:
+    """A branch on a setting. Where this fails, the runner looks for another program."""
+    require_truth(condition, expected)
 
 
 def require_no_nan(gradient: Any) -> None:
@@ -129,7 +150,7 @@ def outline(result: Any) -> Any:
     return map_nested(lambda part: form_of(part)[:3], result)
 
 
-GUARDS = {require_truth, require_no_nan, require_outline}
+GUARDS = {require_truth, require_setting, require_no_nan, require_outline}
 
 # ---- what is known of NumPy's functions. Of any other, the compiler assumes the worst.
 
@@ -180,7 +201,8 @@ def is_fresh(term: Term) -> bool:
     function = term.function
     if function in FRESH:
         return "copy" not in term.kwargs and not (function == ASTYPE and len(term.args) > 2)
-    return type(function) is Write or isinstance(getattr(function, "__self__", function), np.ufunc)
+    is_ufunc = isinstance(getattr(function, "__self__", function), np.ufunc)
+    return is_ufunc or type(function) in (Write, Draw)
 
 
 def elementwise_ufunc(term: Term) -> np.ufunc | None:

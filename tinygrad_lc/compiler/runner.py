@@ -1,33 +1,61 @@
-"""A program as a Python function, which first checks that a call is one that it was traced for."""
+"""A program as a Python function: check that the call fits, compute, and only then assign."""
 
 import contextvars
 import functools
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tinygrad_lc import randomness
 from tinygrad_lc.compiler.emitter import ATOM, Emitter, bounds
 from tinygrad_lc.compiler.program import (
     CONSTANT,
     INPUT,
     RETURN,
     Deviation,
+    Draw,
+    Opaque,
     Program,
     Term,
     Write,
     elementwise_ufunc,
     overwritable,
+    require_outline,
+    require_setting,
+    require_truth,
 )
-from tinygrad_lc.compiler.purity import MISSING, is_immutable
-from tinygrad_lc.engine.tensor import Tensor, value_of, wrap
+from tinygrad_lc.compiler.purity import is_immutable
+from tinygrad_lc.compiler.reads import Reads
+from tinygrad_lc.engine.tensor import Tensor, wrap
 from tinygrad_lc.trees import is_named_tuple
 
-MISMATCH = object()  # returned for a call that needs another program
 _FILE = "<tg.compile>"
+_NUMBERS = (bool, int, float, complex)
+
+
+class Miss(NamedTuple):
+    """What a program returns for a call that it cannot serve. It has then changed nothing."""
+
+    error: BaseException | None = None
+    holders: Sequence[Any] = ()  # the tensors and dicts that the call would change
+
+
+MISMATCH = Miss()  # the call needs another program
+
+
+class _OtherSetting(Exception):
+    pass
+
+
+def _missed(error: BaseException, fits: bool, holders: Sequence[Any]) -> Miss:
+    if not isinstance(error, Exception):
+        raise error
+    return Miss(error, holders) if fits and type(error) is not _OtherSetting else MISMATCH
 
 
 def _on_floating_point_error(error: str, flag: int) -> None:
@@ -39,93 +67,115 @@ def _on_floating_point_error(error: str, flag: int) -> None:
         raise Deviation
 
 
-# Programs run in a copy of this, which is far quicker than entering np.errstate for each call.
-CONTEXT = contextvars.Context()
-CONTEXT.run(np.seterr, divide="call", over="call", invalid="call")
-CONTEXT.run(np.seterrcall, _on_floating_point_error)
+# Setting NumPy's context variable to a ready value is far quicker than entering np.errstate.
+_context = contextvars.Context()
+_context.run(np.seterr, divide="call", over="call", invalid="call")
+_context.run(np.seterrcall, _on_floating_point_error)
+((_ERRSTATE, _WATCHFUL),) = _context.items()
 
 
 class Runner(Emitter):
     """Writes `run(args, kwargs)`. Each object that it needs is a global, and not text."""
 
-    def __init__(self) -> None:
+    def __init__(self, reads: Reads) -> None:
         super().__init__()
+        self.reads, self.names = reads, dict(reads.inputs)
+        self.scope: dict[str, Any] = {**reads.scope, "MISMATCH": MISMATCH, "silenced": {}}
         self.lines = ["def run(args, kwargs):"]
-        self.scope: dict[str, Any] = {"MISMATCH": MISMATCH, "MISSING": MISSING, "silenced": {}}
+        self._block("try:", *reads.lines)
+        self._block(
+            "except (AttributeError, LookupError, TypeError, ValueError):", "return MISMATCH"
+        )
 
-    def function(self) -> Callable[..., Any]:
+    def _block(self, heading: str, *lines: str) -> None:
+        self.lines += [heading, *[f"    {line}" for line in lines]]
+
+    def _built(self) -> Callable[..., Any]:
         exec(compile("\n    ".join(self.lines), _FILE, "exec"), self.scope)
         return self.scope.pop("run")
 
     def literal(self, item: Any) -> str:
-        name = f"k{len(self.scope)}"
+        name = f"c{len(self.scope)}"
         self.scope[name] = item
-        if hasattr(item, "on_built"):  # a kernel, whose machine code then takes its place
+        if _is_kernel(item):  # whose machine code then takes its place
             item.on_built = functools.partial(self.scope.__setitem__, name)
         return name
 
-    def _require(self, condition: str) -> None:
-        self.lines.append(f"if not ({condition}): return MISMATCH")
+    def declined(self) -> Callable[..., Any]:
+        """For calls that are to run eagerly."""
+        self.lines.append(f"return {self.literal(Miss(Deviation()))}")
+        return self._built()
 
-    def expect_unchanged(self, watched: Iterable[tuple[str, Any, Any]]) -> None:
-        checks = [
-            f"{expression.format(self.literal(holder))} is {self.literal(value)}"
-            for expression, holder, value in watched
-        ]
-        self.lines += ["try:", f"    if not ({' and '.join(checks)}): return MISMATCH"]
-        self.lines.append("except (AttributeError, ValueError): return MISMATCH  # it was deleted")
+    def function(self, program: Program, checks: list[str], changes: Any) -> Callable[..., Any]:
+        late_checks = self._check_forms(program)
+        start, finish, undo = [], [], []
+        if any(map(_may_call_numpy, program)):
+            variable = self.literal(_ERRSTATE)
+            self.lines.append(f"errstate = {variable}.get()")
+            start.append(f"{variable}.set({self.literal(_WATCHFUL)})")
+            finish.append(f"{variable}.set(errstate)")
+        if any(type(term.function) is Draw for term in program):
+            stream = f"{self.literal(randomness.training.bit_generator)}.state"
+            self.lines.append(f"random_state = {stream}")
+            undo.append(f"{stream} = random_state")
 
-    def expect(self, name: str, given: Any, pattern: Any) -> None:
-        """Check that `name` is like `given`. The pattern has terms in place of what is traced."""
-        kind = type(given)
-        condition = f"type({name}) is {self.literal(kind)}"
-        if isinstance(given, Tensor):
-            self._require(f"{condition} and not {name}.requires_grad")
-            self.lines.append(f"{name} = {self.literal(value_of)}({name})")
-            self.expect(name, value_of(given), pattern)
-        elif type(pattern) is Term:
-            for fact in ("shape", "dtype", "strides") if kind is np.ndarray else ():
-                condition += f" and {name}.{fact} == {self.literal(getattr(given, fact))}"
-            self._require(condition)
-            self.names[pattern] = name
-        elif kind is slice:
-            self._require(condition)
-            self._unpack(f"{self.literal(bounds)}({name})", bounds(given), bounds(pattern))
-        elif kind is dict and given:
-            self._require(f"{condition} and [*{name}] == {self.literal([*given])}")
-            self._unpack(f"{name}.values()", given.values(), pattern.values())
-        elif isinstance(given, tuple | list | dict):
-            self._require(f"{condition} and len({name}) == {len(given)}")
-            self._unpack(name, given, pattern)
-        elif is_immutable(given):
-            self._require(f"{condition} and {name} == {self.literal(given)}")
-        else:
-            self._require(f"{name} is {self.literal(given)}")
+        self.lines.append("is_done = False")
+        self._block("try:", *checks, *start)
+        self._compute(program)
+        result, *values = program[-1].args
+        targets = [change.target for change in changes if change.target]
+        writes = [f"{x} = {self.text(v)}" for x, (_, v) in zip(targets, values, strict=True)]
+        ending = [*finish, f"result = {self.text(result)}", "is_done = True", *writes]
+        self.lines += [f"    {line}" for line in ending]
 
-    def _unpack(self, expression: str, given: Any, pattern: Any) -> None:
-        names = [f"a{len(self.lines)}_{n}" for n in range(len(given))]
-        self.lines += [f"[{', '.join(names)}] = {expression}"] if names else []
-        for parts in zip(names, given, pattern, strict=True):
-            self.expect(*parts)
+        holders = ", ".join(dict.fromkeys(change.holder for change in changes))
+        missed = f"{self.literal(_missed)}(error, {' and '.join(late_checks) or True}, [{holders}])"
+        again = ["if is_done:  # Ctrl-C", *[f"    {line}" for line in [*writes, "raise"]]]
+        self._block("except BaseException as error:", *finish, *again, *undo, f"return {missed}")
+        self.lines.append("return result")
+        return self._built()
 
-    def compute(self, program: Program) -> None:
+    def _check_forms(self, program: Program) -> list[str]:
+        """A kernel checks its own arguments, so those are looked at here only if it fails."""
+        users = defaultdict(set)
+        for term in program:
+            for operand in term.operands:
+                users[operand].add(_is_kernel(term.function))
+        late = []
+        for term, condition in self.reads.forms.items():
+            if users[term] == {True}:
+                late.append(condition)
+            else:
+                self.lines.append(f"if not ({condition}): return MISMATCH")
+        return late
+
+    def _compute(self, program: Program) -> None:
         spent = overwritable(program, {term: n for n, term in enumerate(program)})
         last_user = {operand: term for term in program for operand in term.operands}
-        for n, term in enumerate(program):
+        for n, term in enumerate(program[:-1]):
             if term.function is CONSTANT:
                 self.names[term] = self.literal(term.args[0])
-            elif term.function is RETURN:
-                self.lines.append(f"return {self.text(term.args[0])}")
             elif term.function is not INPUT:
                 self.names[term] = f"v{n}"
                 reusable = [operand for operand in term.operands if (term, operand) in spent]
-                self.lines.append(f"v{n} = {self._computation(term, reusable)}")
+                line = self._guard(term) or f"v{n} = {self._computation(term, reusable)}"
+                self.lines.append(f"    {line}")
                 self.scope["silenced"][len(self.lines)] = term.silenced
                 self.lines += [
-                    f"del {self.names[t]}"  # so that the next large array gets warm memory
+                    f"    del {self.names[t]}"  # so that the next large array gets warm memory
                     for t in dict.fromkeys(term.operands)
                     if last_user[t] is term and math.prod(t.shape) > 256 and t.operands
                 ]
+
+    def _guard(self, term: Term) -> str | None:
+        """The simplest guards, without a call."""
+        if term.function in (require_truth, require_setting):
+            error = self.literal(Deviation if term.function is require_truth else _OtherSetting)
+            return f"if {'not ' * term.args[1]}{self.text(term.args[0], ATOM)}: raise {error}"
+        if term.function is require_outline and (kind := term.args[0].form.kind) in _NUMBERS:
+            condition = f"type({self.text(term.args[0])}) is not {self.literal(kind)}"
+            return f"if {condition}: raise {self.literal(Deviation)}"
+        return None
 
     def _computation(self, term: Term, reusable: list[Term]) -> str:
         """What follows `name =`. It writes over an operand that is no longer needed, if it can."""
@@ -147,6 +197,19 @@ class Runner(Emitter):
         return f"{maker}({super().text(item)})" if maker else super().text(item, least)
 
 
+def _is_kernel(function: Any) -> bool:
+    return hasattr(function, "on_built")
+
+
+def _may_call_numpy(term: Term) -> bool:
+    """Whether NumPy might report a floating-point error here."""
+    function = term.function
+    if function in (INPUT, CONSTANT, RETURN, operator.getitem, as_tensor) or _is_kernel(function):
+        return False
+    is_python = term.dtype is None and all(t.form.kind in _NUMBERS for t in term.operands)
+    return not (type(function) is Draw or (is_python and type(function) is not Opaque))
+
+
 def _is_fixed(item: Any) -> bool:
     if type(item) is slice:
         item = bounds(item)
@@ -159,4 +222,4 @@ def _is_buffer(term: Term) -> bool:
 
 def as_tensor(value: Any) -> Tensor:
     """For a result that the function returned as a tensor."""
-    return wrap(value.copy())
+    return wrap(value.copy() if type(value) is np.ndarray else value)

@@ -17,6 +17,7 @@ from tinygrad_lc.compiler.program import (
     RESHAPE,
     RETURN,
     SET_ITEM,
+    Draw,
     Program,
     Term,
     Write,
@@ -33,7 +34,8 @@ _CONVERSIONS = {ASTYPE, COPY, RESHAPE, np.copy, np.array, np.asarray, np.reshape
 
 
 def simplify(program: Program) -> Program:
-    return pruned(rewritten(pruned(program), [_spelled_one_way, _spread, _unchanged, _augmented]))
+    rules = [_spelled_one_way, _spread, _unchanged, _augmented, _without_out]
+    return pruned(rewritten(pruned(program), rules))
 
 
 def rewritten(program: Program, rules: Sequence[Rule]) -> Program:
@@ -105,6 +107,8 @@ def _can_fail(term: Term) -> bool:
         return any(not t.is_constant and t.form.dtype != float for t in term.operands[1:])
     if term.function in (np.take, np.take_along_axis):
         return not term.is_constant
+    if type(term.function) is Draw:  # which moves the stream on
+        return True
     return term.function in GUARDS or (term.form.kind is float and not term.is_constant)
 
 
@@ -178,6 +182,14 @@ def _spelled_one_way(term: Term) -> Term | None:
     if function is np.reshape and len(args) == 2:
         return Term(RESHAPE, args, {}, term.form)
     return None
+
+
+def _without_out(term: Term) -> Term | None:
+    """A ufunc that fills all of its `out=` has no use for what was there."""
+    write = term.function
+    if type(write) is not Write or not write.is_out or term.kwargs:
+        return None
+    return call(write.function, *term.args[1:]) if isinstance(write.function, np.ufunc) else None
 
 
 def _spread(term: Term) -> Term | None:

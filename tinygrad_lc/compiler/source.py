@@ -1,8 +1,8 @@
 """A program as text for people: the user's names, the stages as comments, and no guards."""
 
-import inspect
 import keyword
 import sys
+import textwrap
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.compiler.emitter import ATOM, Emitter, bounds
+from tinygrad_lc.compiler.names import parameter_names
 from tinygrad_lc.compiler.program import (
     CONSTANT,
     COPY,
@@ -18,6 +19,8 @@ from tinygrad_lc.compiler.program import (
     REDUCTIONS,
     RESHAPE,
     RETURN,
+    UPDATE,
+    Draw,
     Opaque,
     Program,
     Term,
@@ -32,7 +35,7 @@ from tinygrad_lc.trees import parts_of
 MAX_INLINED = 4  # calls in one expression that becomes part of another
 _HOMES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks", "scipy.special", "math")
 _RESERVED = {"np", "math", "scipy", "abs", "round", "divmod", "slice", "range", "complex", "int"}
-_RESERVED |= {"float", "bool", "str"}
+_RESERVED |= {"float", "bool", "str", "tinygrad_lc"}
 
 
 def source(function: Callable[..., Any], program: Program, arguments: Any) -> str:
@@ -56,7 +59,7 @@ class Source(Emitter):
             size = 1 + sum(self.inlined.get(operand, 0) for operand in term.operands)
             is_here = uses[term] == 1 and _heading(user[term]) in (_heading(term), None)
             is_small = term.function is CONSTANT and len(self._array(term.args[0])) < 40
-            is_statement = term.function is INPUT or type(term.function) in (Write, Opaque)
+            is_statement = term.function is INPUT or type(term.function) in (Write, Opaque, Draw)
             if not (term.name or is_statement) and (is_small or (is_here and size <= MAX_INLINED)):
                 self.inlined[term] = size
         self.when = {term: n for n, term in enumerate(program)}
@@ -70,22 +73,34 @@ class Source(Emitter):
 
     def module(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> str:
         title = self._claim(getattr(function, "__name__", "compiled"), -1, -1)
-        wanted = [*_parameter_names(function, args), *kwargs]
+        wanted = [*parameter_names(function, args), *kwargs]
         roots = [self._claim(name, -1, len(self.program)) for name in wanted]
         body: list[str] = []
         for root, argument in zip(roots, [*args, *kwargs.values()], strict=True):
             body += self._unpacked(root, root, argument)
+        outside = [t for t in self.program if t.function is INPUT and t in self.last_use]
+        for term in [term for term in outside if term not in self.names]:
+            roots.append(name := self._claim(term.name or "x", -1, len(self.program)))
+            body += self._unpacked(name, name, term)
         heading = None
         for term in self.program[:-1]:
             if term.function is not INPUT and term not in self.inlined:
                 if heading != (heading := _heading(term)):
                     body += ["", f"# {heading}"]
                 body += self._statements(term)
-        result = self.program[-1].args[0]
+        result, *changes = self.program[-1].args
         text = self.text(result)
-        body += ["", f"return {text[1:-1] if type(result) is tuple and result else text}"]
-        signature = ", ".join([*roots[: len(args)], *["*"] * bool(kwargs), *roots[len(args) :]])
-        lines = [*sorted(self.imports), "", "", f"def {title}({signature}):"]
+        if changes:
+            lines = [f"    {name!r}: {self.text(value)}," for name, value in changes]
+            body += ["", "# the result, and the new state", f"return {text}, {{", *lines, "}"]
+        else:
+            body += ["", f"return {text[1:-1] if type(result) is tuple and result else text}"]
+        keywords = roots[len(args) :]
+        signature = ", ".join([*roots[: len(args)], *["*"] * bool(keywords), *keywords])
+        opening = textwrap.fill(
+            f"def {title}({signature}):", 100, subsequent_indent=" " * 8, break_long_words=False
+        )
+        lines = [*sorted(self.imports), "", "", opening]
         return "\n".join([*lines, *[f"    {line}".rstrip() for line in body], ""])
 
     def _claim(self, wanted: str, now: int, until: int) -> str:
@@ -204,6 +219,7 @@ class Source(Emitter):
             if home.startswith("tinygrad_lc."):
                 self.imports.add(f"from {home} import {name}")
             return name + function.rule
+        function = function.function if type(function) is Draw else function
         name = function.__name__
         if isinstance(getattr(function, "__self__", None), np.ufunc):
             return f"{self._spelled(function.__self__)}.{name}"
@@ -223,6 +239,8 @@ def _shortest(number: Any) -> Any:
 def _heading(term: Term) -> str | None:
     if term.function is RETURN:
         return None
+    if term.stage == UPDATE:
+        return UPDATE
     direction = "backward" if term.is_backward else "forward"
     stage = "".join(c if c.isprintable() else repr(c)[1:-1] for c in term.stage or "")
     return f"{direction}: {stage}" if stage else direction
@@ -234,13 +252,3 @@ def _identifier(text: str) -> str:
     text = "".join(c for c in text if f"_{c}".isidentifier())
     is_free = text.isidentifier() and not keyword.iskeyword(text) and text != "__debug__"
     return text if is_free else "function" if text == "lambda" else f"_{text}"
-
-
-def _parameter_names(function: Callable[..., Any], args: Any) -> list[str]:
-    """The function's own names for its positional arguments, or else those used further in."""
-    try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except ValueError:  # a function written in C
-        parameters = []
-    names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD][: len(args)]
-    return names + [getattr(arg, "name", None) or "x" for arg in args[len(names) :]]

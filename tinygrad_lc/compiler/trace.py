@@ -1,6 +1,7 @@
 """The record of one run on tracers, and the interpreter that makes it."""
 
 import contextvars
+import copy
 import keyword
 import operator
 import sys
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from tinygrad_lc import randomness
 from tinygrad_lc.arrays.conversion import read_only
 from tinygrad_lc.arrays.dispatch import name_of
 from tinygrad_lc.arrays.views import Route
@@ -20,6 +22,7 @@ from tinygrad_lc.compiler.program import (
     INPUT,
     VIEWS,
     CompileError,
+    Draw,
     Form,
     Opaque,
     Program,
@@ -32,8 +35,8 @@ from tinygrad_lc.compiler.program import (
     require_no_nan,
     require_outline,
 )
-from tinygrad_lc.compiler.purity import Purity, is_immutable, plain
-from tinygrad_lc.compiler.tracers import ArrayTracer, Tracer
+from tinygrad_lc.compiler.purity import is_immutable, plain
+from tinygrad_lc.compiler.tracers import ArrayTracer, Role, Tracer
 from tinygrad_lc.engine.graph import Array, Node, current_stage
 from tinygrad_lc.engine.op import Op, Rule
 from tinygrad_lc.engine.tensor import Tensor, value_of
@@ -58,8 +61,10 @@ SHAPED_BY: dict[Any, slice] = {
 
 
 class Trace:
-    def __init__(self, purity: Purity) -> None:
-        self.purity = purity
+    mirror: Any  # which makes the twins of users' ops
+
+    def __init__(self) -> None:
+        self.settings: dict[Term, Role] = {}  # the numbers that follow from settings and counts
         self.terms: Program = []
         self.names = Names(sys._getframe(1))
         self._inputs: list[np.ndarray] = []
@@ -80,13 +85,15 @@ class Trace:
     def guard(self, check: Function, term: Term, *settings: Any) -> None:
         self.add(check, (term, *settings), {}, form_of(None))
 
-    def input(self, example: Any) -> Tracer:
+    def input(self, example: Any, role: Role) -> Tracer:
         term = self.add(INPUT, (), {}, form_of(example))
         if type(example) is np.ndarray:
             if any(np.may_share_memory(example, other) for other in self._inputs):
                 example = _apart(example)  # the program is for later calls too, which may not share
             self._inputs.append(example)
-            return ArrayTracer(term, read_only(example), writeable=False)
+            return ArrayTracer(term, read_only(example), writeable=role is Role.STATE)
+        if role is not Role.ARGUMENT:
+            self.settings[term] = Role.SETTING if role is Role.SETTING else Role.COUNT
         return (Tracer if term.dtype is None else ArrayTracer)(term, example)
 
     def lift(self, value: Any) -> Any:
@@ -132,6 +139,9 @@ class Trace:
             function, map_nested(_term, args), map_nested(_term, kwargs), form_of(example)
         )
         self.names.observe(term, sys._getframe(2))
+        roles = {self.settings.get(t) for t in term.operands if not t.is_constant}
+        if roles and None not in roles and np.isscalar(example) and type(function) is not Opaque:
+            self.settings[term] = Role.COUNT if Role.COUNT in roles else Role.SETTING
         if _may_vary(term):
             self.guard(require_outline, term, outline(example))
         result = self._tracers(term, example, sources if type(function) is not Write else [])
@@ -170,9 +180,14 @@ class Trace:
             return self._as_one_call(op.forward, values, settings)
         return op.forward(*map(self.lift, values), **settings)
 
+    def draw(self, function: Function, *args: Any) -> Any:
+        """`function(*args, stream)` draws. The example leaves the real stream where it is."""
+        example = function(*args, copy.deepcopy(randomness.training))
+        return ArrayTracer(self.add(Draw(function), args, {}, form_of(example)), read_only(example))
+
     def admit(self, function: Function, guarded: Function) -> Function:
         """The forward or a rule of a user's op, as it should run on tracers."""
-        twin = self.purity.admit(function, function.__name__)
+        twin = self.mirror.twin_of(function)
 
         def locked(item: Any) -> Any:
             return read_only(self.lift(item)) if isinstance(item, np.ndarray) else item
@@ -192,7 +207,8 @@ class Trace:
 
     def _as_one_call(self, function: Any, args: Any, settings: dict[str, Any]) -> Any:
         if users := getattr(function, "__wrapped__", None):  # its twin refuses what is impure
-            _evaluate(Opaque(self.purity.admit(users, users.__name__)), args, settings)
+            with self.mirror.for_op() as mirror:
+                _evaluate(Opaque(mirror.twin_of(users)), args, settings)
         return self.record(Opaque(function), tuple(args), settings)
 
     def backpropagate(

@@ -9,6 +9,7 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable
+from enum import Enum, auto
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,12 +21,14 @@ from tinygrad_lc.arrays.views import Route
 from tinygrad_lc.compiler.program import (
     ASTYPE,
     COPY,
+    INPUT,
     OPERATORS,
     SET_ITEM,
     CompileError,
     Method,
     Term,
     Write,
+    require_setting,
     require_truth,
 )
 from tinygrad_lc.engine.hooks import interpreter
@@ -46,6 +49,16 @@ ARRAY = (
     "NumPy asked for the values of a traced array, as np.float32(x), np.r_ and indexing a constant "
     "do. Write those as np.asarray(x, np.float32), np.concatenate and np.take(table, index)."
 )
+
+
+class Role(Enum):
+    """Where an input comes from, which decides what the function may do with it."""
+
+    ARGUMENT = auto()  # its value cannot be read
+    SETTING = auto()  # an attribute, say. A number's value can be read, for a program of its own
+    CONSTANT = auto()  # a global, say. A float is written into the program, until it has changed
+    COUNT = auto()  # an optimiser's steps. A branch on it makes a program for each way
+    STATE = auto()  # a parameter, a gradient, a moment or a buffer, which can be written
 
 
 def record(function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -100,19 +113,27 @@ class Tracer(StandIn):
     def __round__(self, *digits: Any) -> Any:
         return record(round, self, *digits)
 
-    # ---- each way of reading a value, which only a constant allows
+    # ---- each way of reading a value, which only a constant or a setting allows
 
     def _value_or(self, refusal: str) -> Any:
-        if not self.current().term.is_constant:
+        is_setting = self._role() is Role.SETTING
+        if not (self.term.is_constant or (is_setting and (self == self.example).assumed())):
             raise CompileError(refusal)
         return self.example
 
+    def _role(self) -> Role | None:
+        """Whether this follows from settings and counts alone."""
+        trace = interpreter.get()
+        return trace and trace.settings.get(self.current().term)
+
     def __bool__(self) -> bool:
-        return bool(self._value_or(BRANCH))
+        return self.assumed() if self._role() else bool(self._value_or(BRANCH))
 
     def assumed(self) -> bool:
         truth = bool(self.current().example)
-        interpreter.get().guard(require_truth, self.term, truth)
+        interpreter.get().guard(
+            require_setting if self._role() else require_truth, self.term, truth
+        )
         return truth
 
     def __float__(self) -> float:
@@ -126,6 +147,8 @@ class Tracer(StandIn):
         return int(self)
 
     def __hash__(self) -> int:
+        if self._role() is Role.COUNT and self.term.function is INPUT:
+            return id(self)  # equal counts share a tracer
         return hash(self._value_or("A lookup in a dict or a set depends on a value."))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -184,8 +207,8 @@ class ArrayTracer(Tracer, ArrayMethods):
     def become(self, result: Tracer) -> None:
         if not self.flags.writeable:
             raise CompileError(
-                "The function writes to an argument, so it is not pure. Write to a .copy() of "
-                "it (or write `x = x + y` for `x += y`), and return that."
+                "The function writes to an argument or an outside array, so it is not pure. Write "
+                "to a .copy() of it (or write `x = x + y` for `x += y`), and return that."
             )
         if self.base is None:
             self.term, self.example = result.term, result.example

@@ -188,11 +188,11 @@ def _forward_methods(kind: type) -> list[FunctionType]:
 
 
 def _searched(pairs: Children) -> list[tuple[Any, Any]]:
-    return [pair for pair in pairs if _is_searched(type(pair[1]))]
+    return [pair for pair in pairs if is_searched(type(pair[1]))]
 
 
 @_cached
-def _is_searched(kind: type) -> bool:
+def is_searched(kind: type) -> bool:
     return issubclass(kind, (Holder, Tensor, *_CONTAINERS)) or _may_hide(kind)
 
 

@@ -9,7 +9,10 @@ from numpy.typing import DTypeLike
 from tinygrad_lc import ops, randomness
 from tinygrad_lc._checks import number, whole
 from tinygrad_lc.arrays.operands import operand
+from tinygrad_lc.arrays.standins import as_array, holds
 from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.engine.hooks import interpreter
+from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.nn.inputs import floats, shape_error, unmasked
 from tinygrad_lc.nn.module import Module
 from tinygrad_lc.nn.parameter import Parameter, float_dtype, uniform
@@ -89,13 +92,15 @@ class Embedding(_Table):
         self.weight = Parameter(rows, dtype=float_dtype(dtype))
 
     def forward(self, indices: Any) -> Array:
-        indices = np.asarray(unmasked(indices))
+        if isinstance(indices, Tensor) and not indices.requires_grad:
+            indices = indices.numpy()
+        indices = as_array(unmasked(indices))
         if indices.dtype.kind not in "iuf":
             raise TypeError(f"{self._title} takes whole numbers, not {indices.dtype}.")
         valid = (indices >= 0) & (indices < self.num_embeddings)
         if indices.dtype.kind == "f":
             valid &= indices == np.floor(indices)
-        if not valid.all():
+        if not holds(valid.all()):
             place = np.argwhere(~valid)[0].tolist()
             raise IndexError(
                 f"{self._title} takes whole numbers from 0 to {self.num_embeddings - 1}, but the "
@@ -122,7 +127,9 @@ class Dropout(Module):
 def dropout(x: Array, p: float) -> Array:
     if not p:
         return x
-    scale = (randomness.training.random(x.shape, np.float32) >= p).astype(x.dtype)
+    tool = interpreter.get()
+    noise = tool.draw(randomness.uniform, x.shape) if tool else randomness.uniform(x.shape)
+    scale = (noise >= p).astype(x.dtype)
     if p < 1:
         scale *= 1 / (1 - p)
     return ops.multiply(x, scale)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
@@ -105,18 +105,22 @@ class Module(Holder):
 
     # ---- what a module holds
 
+    def _contents(self, enter_modules: bool = True) -> Iterable[tuple[str, Any]]:
+        """The one search behind the methods below. The compiler puts in its own."""
+        return contents(self, enter_modules)
+
     def named_modules(self) -> Iterator[tuple[str, Module]]:
         """This module, named "", and all those inside it."""
-        return iter([(name, item) for name, item in contents(self) if isinstance(item, Module)])
+        return iter([(name, item) for name, item in self._contents() if isinstance(item, Module)])
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The modules that this one holds directly."""
-        found = contents(self, enter_modules=False)
+        found = self._contents(enter_modules=False)
         return iter([(name, x) for name, x in found if isinstance(x, Module) and x is not self])
 
     def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
         """Every parameter once, under the first dotted name that leads to it."""
-        found = [(name, item) for name, item in contents(self) if isinstance(item, Tensor)]
+        found = [(name, item) for name, item in self._contents() if isinstance(item, Tensor)]
         enrol(self, [parameter for _, parameter in found])
         return iter(found)
 
@@ -143,7 +147,7 @@ class Module(Holder):
     def _buffer_places(self, only_saved: bool = False) -> dict[str, tuple[Module, str]]:
         return {
             _joined(path, name): (module, name)
-            for path, module in (saved_contents(self) if only_saved else contents(self))
+            for path, module in (saved_contents(self) if only_saved else self._contents())
             if isinstance(module, Module)
             for name, is_saved in module._buffers.items()
             if getattr(module, name, None) is not None and (is_saved or not only_saved)

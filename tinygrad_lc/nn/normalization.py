@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from tinygrad_lc import ops
 from tinygrad_lc._checks import number, whole
+from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import value_of
 from tinygrad_lc.nn.inputs import floats, shape_error
@@ -73,10 +74,10 @@ class BatchNorm(Module):
         return _scale_and_shift(standard, weight, bias)
 
     def _track(self, mean: np.ndarray, variance: np.ndarray) -> None:
-        if not np.isfinite(variance).all():
+        if not holds(np.isfinite(variance).all()):
             return  # the optimiser will refuse this batch, and it must not spoil the averages
         self.num_batches_tracked = self.num_batches_tracked + 1
-        share = 1 / int(self.num_batches_tracked) if self.momentum is None else self.momentum
+        share = 1 / self.num_batches_tracked.item() if self.momentum is None else self.momentum
         for name, new in (("running_mean", mean), ("running_var", variance)):
             old = getattr(self, name)
             setattr(self, name, ((1 - share) * old + share * new.ravel()).astype(old.dtype))

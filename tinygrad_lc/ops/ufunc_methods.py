@@ -10,7 +10,7 @@ import numpy as np
 from tinygrad_lc.arrays.conversion import LostGradientError, is_tracked
 from tinygrad_lc.arrays.dispatch import implements, name_of
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.engine.tensor import Tensor, value_of, wrap
 from tinygrad_lc.ops.dtypes import as_array, floating
 from tinygrad_lc.ops.indexing import scatter
 from tinygrad_lc.ops.missing import nanmax, nanmin
@@ -110,7 +110,7 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any) -> None:
                 "with np.zeros_like(t), or after `import tinygrad_lc.numpy as np`."
             )
         return ufunc.at(a, indices, values_of(b))
-    places = np.arange(a.size).reshape(a.shape)[indices]
+    places = value_of(wrap(np.arange(a.size).reshape(a.shape))[indices])  # as an op, to compile
     places, values = places.ravel(), np.broadcast_to(b, places.shape).ravel()
     if ufunc in (np.add, np.subtract):
         dtype = np.result_type(a.dtype, b.dtype)

@@ -1,6 +1,5 @@
 """The update rules. They work in place, since a new array costs more than the arithmetic."""
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -48,6 +47,9 @@ class SGD(Optimizer):
         _check_numbers(group, "momentum", "dampening")
         if group["nesterov"] and (not group["momentum"] or group["dampening"]):
             raise ValueError("nesterov=True needs a momentum above 0, and no dampening.")
+
+    def _moments_from_zero(self, group: Group) -> tuple[str, ...]:
+        return self.moment_names if group["momentum"] and not group["dampening"] else ()
 
     def update(
         self, weights: np.ndarray, grad: np.ndarray, moments: Moments, step: int, group: Group
@@ -166,7 +168,7 @@ class Adam(Optimizer):
             mean_square = np.maximum(largest, mean_square, out=largest)
 
         # Both means start at 0, so early on they are too small by these factors.
-        bias1, root_bias2 = 1 - beta1**step, math.sqrt(1 - beta2**step)
+        bias1, root_bias2 = 1 - beta1**step, (1 - beta2**step) ** 0.5
         change = np.sqrt(mean_square, out=grad)
         change += group["eps"] * root_bias2
         np.divide(mean, change, out=change)

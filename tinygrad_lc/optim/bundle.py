@@ -24,25 +24,34 @@ class Outcome(NamedTuple):
 class Bundle:
     """Parameters of one group and one dtype, which have taken the same number of steps."""
 
+    grad: np.ndarray  # once collected
+
     def __init__(self, group: dict[str, Any], parameters: list[Tensor], states: list[State]):
         self.group, self.parameters = group, parameters
         shapes = [parameter.shape for parameter in parameters]
-        self._members = list(zip(parameters, states, places(parameters), shapes, strict=True))
+        self._members = list(zip(parameters, states, self._places(), shapes, strict=True))
         self.dtype = parameters[0].dtype
-        self.grad = np.empty(sum(p.size for p in parameters), working_dtype(self.dtype))
+        self._working_dtype = working_dtype(self.dtype)
         self.step: int = states[0].get("step", 0)
         self.moments = {
-            name: joined([state[name] for state in states], self.grad.dtype)
+            name: self._laid_out([state[name] for state in states])
             for name in states[0]
             if name != "step"
         }
         self._states_are_behind = False
 
+    def _places(self) -> list[Any]:
+        return places(self.parameters)
+
+    def _laid_out(self, arrays: list[np.ndarray]) -> np.ndarray:
+        return joined(arrays, self._working_dtype)
+
     def collect_gradients(self) -> np.ndarray:
-        return np.concatenate([p.grad for p in self.parameters], axis=None, out=self.grad)
+        self.grad = self._laid_out([p.grad for p in self.parameters])
+        return self.grad
 
     def copy_of_weights(self) -> np.ndarray:
-        return joined([unwrap(p)[0] for p in self.parameters], self.grad.dtype)
+        return self._laid_out([unwrap(p)[0] for p in self.parameters])
 
     def commit(self, outcome: Outcome) -> None:
         """Give each parameter its part of the new weights."""
@@ -61,7 +70,22 @@ class Bundle:
             self._states_are_behind = False
 
 
-def flush_tiny(moments: Moments) -> None:
+class Single(Bundle):
+    """One parameter, in its own shape."""
+
+    def __init__(self, group: dict[str, Any], parameter: Tensor, state: State) -> None:
+        super().__init__(group, [parameter], [state])
+
+    def _places(self) -> list[Any]:
+        return [...]
+
+    def _laid_out(self, arrays: list[np.ndarray]) -> np.ndarray:
+        (array,) = arrays  # as a vector if it has no axes, or NumPy would give scalars
+        return (array if array.ndim else array.reshape(1)).astype(self._working_dtype, order="C")
+
+
+def flush_tiny(moments: Moments, is_due: bool) -> None:
     """A dead unit's moments decay into subnormal floats, which are very slow."""
     for moment in moments.values():
-        moment *= np.abs(moment) >= np.finfo(working_dtype(moment.dtype)).tiny * 1e6
+        tiny = float(np.finfo(working_dtype(moment.dtype)).tiny * 1e6)
+        moment *= np.abs(moment) >= tiny * is_due

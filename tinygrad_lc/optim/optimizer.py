@@ -12,12 +12,15 @@ import numpy as np
 
 from tinygrad_lc import randomness
 from tinygrad_lc._checks import check_keys, saved_array, whole, working_dtype
+from tinygrad_lc.arrays.standins import holds, may_hold
+from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.nn.modes import check_not_a_worker
 from tinygrad_lc.nn.module import Module, clear_gradient
 from tinygrad_lc.nn.parameter import carry_out
 from tinygrad_lc.nn.rosters import successors
-from tinygrad_lc.optim.bundle import Bundle, Moments, Outcome, State, flush_tiny
+from tinygrad_lc.optim.bundle import Bundle, Moments, Outcome, Single, State, flush_tiny
+from tinygrad_lc.places import is_ours
 from tinygrad_lc.scopes import recording
 
 Group = dict[str, Any]
@@ -107,6 +110,21 @@ class Optimizer:
         for bundle in self._bundles:
             bundle.update_states()
 
+    def _drop_bundles(self) -> None:
+        """Leave all in each parameter's own state, where a compiled step works on it."""
+        self._update_states()
+        self._bundled, self._bundles = None, []
+
+    def _first_state(self, parameter: Tensor, group: Group) -> State:
+        """A state that acts as an empty one does, so that one program serves every step."""
+        if not is_ours(self.update):
+            return {}
+        zeros = np.zeros(parameter.shape, working_dtype(parameter.dtype))
+        return {"step": 0, **dict.fromkeys(self._moments_from_zero(group), zeros)}
+
+    def _moments_from_zero(self, group: Group) -> tuple[str, ...]:
+        return self.required_moments
+
     def _state_values(self) -> list[Any]:
         return [value for state in self._state.values() for value in state.values()]
 
@@ -133,7 +151,7 @@ class Optimizer:
         bundles = self._current_bundles()
         for bundle in bundles:
             grad = bundle.collect_gradients()
-            if not math.isfinite(np.vdot(grad, grad)):  # quicker than looking at each entry
+            if not holds(np.vdot(grad, grad) < math.inf):  # quicker than looking at each entry
                 self._inspect_gradients(bundle)
         outcomes = [(bundle, self._outcome(bundle)) for bundle in bundles]
         carry_out(lambda: self._commit(outcomes))  # nothing is changed before this point
@@ -144,8 +162,8 @@ class Optimizer:
         moments = {name: moment.copy() for name, moment in bundle.moments.items()}
         self.update(weights, bundle.grad, moments, step, bundle.group)
         # Under a smaller eps, even such tiny moments would count.
-        if not step % FLUSH_EVERY and bundle.group.get("eps", 1) >= 1e-10:
-            flush_tiny(moments)
+        if may_hold(is_due := step % FLUSH_EVERY == 0) and bundle.group.get("eps", 1) >= 1e-10:
+            flush_tiny(moments, is_due)
         if len(moments) != len(bundle.moments):
             for name, moment in moments.items():
                 if getattr(moment, "shape", None) != weights.shape:
@@ -194,11 +212,15 @@ class Optimizer:
         return self._bundles
 
     def _sort(self, group: Group) -> list[Bundle]:
+        # Machine code is quicker without the joining. A user's rule gets what it does eagerly.
+        is_apart = interpreter.get() and is_ours(self.update)
         alike = defaultdict(list)
         for parameter in group["params"]:
             if parameter.grad is not None:
                 state = self._state[parameter]
                 alike[parameter.dtype, state.get("step", 0), frozenset(state)].append(parameter)
+        if is_apart:
+            return [Single(group, p, self._state[p]) for some in alike.values() for p in some]
         return [Bundle(group, some, [self._state[p] for p in some]) for some in alike.values()]
 
     def _inspect_gradients(self, bundle: Bundle) -> None:
@@ -207,7 +229,7 @@ class Optimizer:
         limit = np.sqrt(largest) if "eps" in bundle.group else largest
         for parameter in bundle.parameters:
             size = np.abs(parameter.grad).max(initial=0)
-            if not size <= limit:
+            if not holds(size <= limit):
                 name = repr(parameter.name) if parameter.name else "a parameter"
                 fault = "too large to square" if np.isfinite(size) else "not finite"
                 raise FloatingPointError(
