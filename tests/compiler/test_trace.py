@@ -227,13 +227,19 @@ def test_an_op_defined_inside_the_function():
 def test_an_impure_op_is_refused():
     noisy = tg.op(lambda x: x * float(x[0, 0]) * np.random.rand())
     declared = tg.op(needs_values=True)(lambda x: x * np.random.rand())
-    stale = tg.op(lambda x: x)
-    stale.backward("x")(lambda g, out, x: g * B)
     for op in (noisy, declared):
         with pytest.raises(tg.CompileError, match="random"):
             tg.compile(op)(A)
-    with pytest.raises(tg.CompileError, match="`B`"):
-        tg.compile(tg.grad(lambda a: np.sum(stale(a))))(A)
+
+
+def test_a_rule_reads_outside_data_afresh():
+    same, slope = tg.op(lambda x: x), B.copy()
+    same.backward("x")(lambda g, out, x: g * slope)
+    step = tg.compile(tg.grad(lambda a: np.sum(same(a))))
+    for _ in range(2):
+        slope += 1
+        assert_agree(step(A), slope)
+    assert (step.traces, step.eager_calls) == (1, 0)
 
 
 def test_a_new_rule_or_a_new_op_is_noticed(monkeypatch):

@@ -1,4 +1,4 @@
-"""`tg.compile`: a function or a whole training step, turned into machine code or straight-line NumPy.
+"""`tg.compile`: a function or a training step, turned into machine code or straight-line NumPy.
 
 compiled.py   the callable and its cache
 entries.py    makes one program, by the steps below

@@ -226,13 +226,13 @@ class _Foreign:
     """A part of a library such as SciPy. Only an op that is given real arrays can use it."""
 
     def __init__(self, value: Any, name: str) -> None:
-        self._value, self._name = value, name
+        self._real, self._path = value, name
 
     def __getattr__(self, attribute: str) -> Any:
-        value, path = getattr(self._value, attribute), f"{self._name}.{attribute}"
+        value, path = getattr(self._real, attribute), f"{self._path}.{attribute}"
         if attribute in ("rvs", "random"):
             refuse_read(path, "a source of random numbers")
-        if not isinstance(self._value, ModuleType):
+        if not isinstance(self._real, ModuleType):
             self()
         return (
             value if isinstance(value, np.ufunc) or is_immutable(value) else _Foreign(value, path)
@@ -240,7 +240,7 @@ class _Foreign:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise CompileError(
-            f"`{self._name}` needs real arrays. Use it inside a @tg.op, which then stays one call."
+            f"`{self._path}` needs real arrays. Use it inside a @tg.op, which then stays one call."
         )
 
     __matmul__ = __rmatmul__ = __mul__ = __rmul__ = __getitem__ = __bool__ = __call__

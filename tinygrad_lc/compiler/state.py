@@ -109,7 +109,8 @@ class _Tensor:
         self.node, self.version = Node(value) if is_tracked else None, _version(value)
         kind: Any = type(real)
         twin: Any = object.__new__(_with_lazy_gradient(kind))
-        self.twin, twin.part, twin.link, twin._name = twin, self, None, real.name
+        self.twin, twin.part = twin, self
+        Tensor.__init__(twin, 0.0, name=real.name)
         become(self.twin, value, self.node)
         self.new_gradient = self.old_gradient = MISSING
 
