@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -88,12 +89,12 @@ def test_opting_out_does_not_load_llvmlite():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_a_file_on_disk_compiles_unless_it_is_unaligned(step, tmp_path):
-    for offset in (1, 8):
-        mapped = np.memmap(tmp_path / str(offset), X.dtype, "w+", offset, X.shape)
-        mapped[...] = X
-        np.testing.assert_allclose(trained(X=mapped)[0], trained(compile=False)[0], rtol=1e-10)
-        assert counts(step) == (offset == 8, 0)
+@pytest.mark.parametrize("offset", [8, 1], ids=["aligned", "unaligned"])
+def test_a_file_on_disk(step, tmp_path, offset):
+    mapped = np.memmap(tmp_path / "X", X.dtype, "w+", offset, X.shape)
+    mapped[...] = X
+    np.testing.assert_allclose(trained(X=mapped)[0], trained(compile=False)[0], rtol=1e-10)
+    assert counts(step) == (1, 0)
 
 
 def with_loss(loss):
@@ -106,13 +107,27 @@ def test_a_users_loss_compiles(step):
     assert counts(step) == (1, 0)
 
 
-def test_a_loss_that_branches_on_a_value_runs_eagerly(step):
-    def loss(scores, labels, reduction):
-        margin = 1 if scores.max() > 0.1 else 2
-        return tg.losses.hinge_loss(scores, labels, margin, reduction=reduction)
+def branching(scores, labels, reduction):
+    margin = 1 if scores.max() > 0.1 else 2
+    return tg.losses.hinge_loss(scores, labels, margin, reduction=reduction)
 
-    np.testing.assert_equal(trained(with_loss(loss)), trained(with_loss(loss), compile=False))
+
+def test_a_loss_that_branches_on_a_value_runs_eagerly(step):
+    own = with_loss(branching)
+    np.testing.assert_equal(trained(own), trained(own, compile=False))
     assert counts(step) == (0, 0)
+
+
+@pytest.mark.parametrize("classifier, offset", [(LinearSVM, 1), (with_loss(branching), 0)])
+def test_x_is_not_copied_for_the_compilers_sake(classifier, offset):
+    memory = np.zeros(80_000_000 + offset, np.uint8)
+    large = memory[offset:].view(np.float64).reshape(10_000, 1000)
+    tracemalloc.start()
+    try:
+        classifier().train(large, np.arange(10_000) % 2, num_iters=2, batch_size=8)
+        assert tracemalloc.get_traced_memory()[1] < large.nbytes / 4
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_loss_with_effects_has_them_once_a_step(step, capsys):

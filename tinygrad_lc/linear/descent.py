@@ -16,6 +16,7 @@ from tinygrad_lc.engine.tensor import node_of, value_of, wrap
 from tinygrad_lc.engine.walk import walk
 from tinygrad_lc.linear import inputs
 from tinygrad_lc.linear.compiling import fastest
+from tinygrad_lc.losses import cross_entropy, hinge_loss
 from tinygrad_lc.safety.gradients import checked_upstream
 from tinygrad_lc.scopes import recording
 
@@ -102,16 +103,19 @@ def descend(
 
     is_scattered = X.strides[1] != X.itemsize  # as a DataFrame's rows are
     X = np.ascontiguousarray(X) if is_scattered else np.asarray(X)
-    # Machine code would copy all of an unaligned X at each step.
-    step = fastest(compiled_step, compile and X.flags.aligned)
+    step = fastest(compiled_step, compile)
+    # Machine code is quickest if it picks the rows itself. But the compiler copies an argument that
+    # is unaligned, and all arguments if the loss fails to compile, so then it gets just the batch.
+    picks_rows = X.flags.aligned and loss in (hinge_loss, cross_entropy)
 
     with tqdm(
         total=num_iters, desc="Training", delay=BAR_DELAY_SECONDS, disable=not verbose
     ) as bar:
         for iteration, rows in zip(range(1, num_iters + 1), batches, strict=False):
+            batch = (X, y, rows) if picks_rows else (X[rows], y[rows], ...)
             while stack.cells:  # after a drop, the others take this batch again
                 losses, following = step(
-                    loss, stack.weights, stack.learning_rates, stack.regs, X, y, rows
+                    loss, stack.weights, stack.learning_rates, stack.regs, *batch
                 )
                 if not stack.drop(~np.isfinite(losses), iteration, _overflow):
                     break
