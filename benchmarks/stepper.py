@@ -48,10 +48,16 @@ def loop_over_rows(rows):
     return np.stack([x[i] for i in range(rows)]).sum(), x
 
 
+def embedding_lookups(count):
+    table = nn.Embedding(50_000, 64)
+    return sum(table([i]).sum() for i in range(count)), table.weight
+
+
 GRAPHS = {
     "SVM, batch of 200": svm,
     "two-layer net, batch of 200": two_layer_net,
     "convolutional net, batch of 200": convolutional_net,
+    "20 lookups in a 50,000 x 64 table": partial(embedding_lookups, 20),
     "chain of 1,000 ops": partial(chain, 1000),
     "chain of 10,000 ops": partial(chain, 10_000),
     "x[i] for 1,000 rows": partial(loop_over_rows, 1000),

@@ -78,7 +78,7 @@ def _(g, out, x):
 
 
 def penalised_svm():
-    """The README's example: three paths meet at W, two of them in one op."""
+    """Three paths meet at W, two of them in one op."""
     X, y = np.array([[1.0, 2], [-1, 1], [2, -1], [1, 1]]), np.array([0, 1, 2, 1])
     W = tg.tensor([[1, -1, 0.5], [0.5, 1, -1]], requires_grad=True)
     b = tg.tensor([0, 0.75, 0], requires_grad=True)

@@ -69,6 +69,10 @@ def test_any_name_can_be_given_and_stays_text():
     assert "\x1b" not in str(graphs.named(graphs.CONTROL).compare({graphs.CONTROL: 1}))
 
 
+def test_an_empty_read_is_no_obstacle():
+    assert not tg.explain(lambda x: x[[]].sum() + x.sum(), np.ones(2)).compare(dx=[1, 2])
+
+
 def test_bad_calls_name_the_fix():
     trace = graphs.svm().trace
     with pytest.raises(TypeError, match="dW=dW"):

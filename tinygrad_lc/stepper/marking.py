@@ -13,7 +13,7 @@ from tinygrad_lc.stepper.marks import Mark, Marks
 from tinygrad_lc.stepper.names import grouped
 from tinygrad_lc.stepper.notation import without_d
 from tinygrad_lc.stepper.slopes import UnknownSlopes, times
-from tinygrad_lc.stepper.steps import BackwardPass, Input, Step, Variable
+from tinygrad_lc.stepper.steps import BackwardPass, Input, Step, Variable, size_of
 from tinygrad_lc.stepper.terms import terms_of
 
 TOLERANCE = 1e-5  # of each entry, beside the rounding of the largest
@@ -92,6 +92,8 @@ def _terms_size(trace: BackwardPass, variable: Variable, entry: int) -> float:
     """Where terms cancel, as for a bias before a normalisation, the gradient is all rounding."""
     size = 0.0
     for step, received in _paths(trace, variable)[:MAX_EXAMINED]:
+        if not size_of(step.value):
+            continue
         with contextlib.suppress(UnknownSlopes):
             terms = terms_of(step, received, np.array([entry]), effort=0)
             size += float(np.abs(times(terms.upstream, terms.slopes)).sum())

@@ -42,7 +42,7 @@ def inline(trace: BackwardPass) -> str:
         f'<iframe title="{html.escape(headline(trace))}" srcdoc="{html.escape(document(trace))}" '
         'style="width: 100%; height: 720px; border: 0"></iframe>'
         # An untrusted notebook strips the frame and the style, which leaves the hint.
-        f'<p class="stepper-hint">{html.escape(headline(trace))}. {HINT}</p>'
+        f'<p class="stepper-hint"><code>{html.escape(headline(trace))}</code><br>{HINT}</p>'
         "<style>iframe + p.stepper-hint { display: none; }</style>"
     )
 

@@ -29,7 +29,7 @@ class Cards:
         row: Row = {"arg": positions.index(received.position), "notes": text.notes(received)}
         uses, like = received.variable.uses, received.value
         if len(uses) > MAX_READS and type(received._total) is Sparse:
-            return row
+            return row | {"upstream": self.arrays.value(step.upstream, Focus(()))}
         axes, slope = _Axes(step, received), local_slope(step, received)
         focus = axes.focus(received.position)
         if not isinstance(like, tuple) and not self.arrays.window(like.shape).is_whole:

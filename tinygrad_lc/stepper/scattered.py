@@ -8,6 +8,9 @@ import numpy as np
 from tinygrad_lc.arrays.sparse import Sparse, dense
 from tinygrad_lc.engine.graph import Array
 
+# Placing one piece takes as long as writing out this many entries.
+FEW_PIECES, ENTRIES_A_PIECE = 16, 10_000
+
 
 class Scattered:
     """An array that is `values` at the sorted, flat `places`, and 0 elsewhere."""
@@ -28,12 +31,13 @@ def _places(index: Any, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def compact(gradient: Array, like: Array) -> Array:
-    """A gradient as a `Scattered` if all of it is sparse, and otherwise written out."""
+    """A gradient as a `Scattered` if it is all sparse and that is quicker, or else written out."""
     pieces, rest = [], gradient
     while type(rest) is Sparse:
         pieces.append(rest)
         rest = rest.earlier
-    if rest is None and not isinstance(like, tuple) and like.ndim:
+    is_all_sparse = rest is None and not isinstance(like, tuple) and like.ndim
+    if is_all_sparse and len(pieces) <= max(FEW_PIECES, like.size // ENTRIES_A_PIECE):
         return Scattered(pieces, like)
     with np.errstate(all="ignore"):
         return dense(gradient, like)

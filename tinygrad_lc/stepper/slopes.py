@@ -6,12 +6,14 @@ the rule on other values of g therefore reveals the slopes, for custom ops as fo
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from tinygrad_lc.arrays.sparse import Sparse, dense
 from tinygrad_lc.engine.graph import Array, Node, ancestors
 from tinygrad_lc.engine.tensor import Tensor, node_of
+from tinygrad_lc.engine.walk import walk
 from tinygrad_lc.safety.careful import Contribution, careful_walk
 from tinygrad_lc.scopes import recording
 from tinygrad_lc.stepper.scattered import compact, entries_of
@@ -201,22 +203,30 @@ def local_slope(step: Step, received: Input) -> np.ndarray | None:
 
 def reads_values(step: Step, received: Input) -> bool:
     """Whether the rule gives something else for other forward values, as max's does."""
-    node = step._copy
 
-    def other(value: Array) -> Array:
+    def changed(value: Array) -> Array:
         if isinstance(value, tuple):
-            return tuple(map(other, value))
-        if not _is_float_array(value):
-            return value
-        return np.roll(value, 1) + 1
+            return tuple(map(changed, value))
+        return np.roll(value, 1) + 1 if _is_float_array(value) else value
 
-    g, entries = np.ones(size_of(node.value)), np.arange(min(size_of(received.value), MAX_PROBES))
-    changed = Node(other(node.value), node.op, other(tuple(node.args)), node.settings)
+    def sent(out: Array, args: Any) -> Array:
+        leaf, seen = Node(args[received.position]), []
+        parents = [leaf if n == received.position else None for n in range(len(args))]
+        node = Node(out, step._op, args, step._copy.settings, parents)
+        # The plain walk: a NaN from made-up values is nothing to look into.
+        walk([node, leaf], {node: g}, (), observer=lambda *found: seen.append(Contribution(*found)))
+        fitted = seen[0].fitted
+        return parts(fitted.values if type(fitted) is Sparse else fitted)
+
+    g = unflat(np.ones(size_of(step.value)), step.value)
     try:
-        first, second = (Slopes(n, received.position).pull(g, entries) for n in (node, changed))
-    except UnknownSlopes:
+        first, second = (
+            sent(step.value, step._copy.args),
+            sent(*changed((step.value, tuple(step._copy.args)))),
+        )
+    except Exception:  # a rule may refuse values that do not go with its result
         return True
-    return not np.array_equal(first, second, equal_nan=True)
+    return not all(map(np.array_equal, first, second))
 
 
 def reach(step: Step, received: Input, nudge: np.ndarray) -> np.ndarray:

@@ -30,8 +30,9 @@ def test_a_box_takes_every_key_and_lets_the_focus_go(show):
 
 
 def test_enter_goes_to_the_next_box_and_checks_at_the_last(show):
-    page = show(graphs.svm().trace, "q", "Enter")
-    page.keyboard.type("1/4\n1/4\n1/4\n")
+    page = show(graphs.svm().trace)
+    page.click("#quiz")
+    page.keyboard.type("\n1/4\n1/4\n1/4\n")
     assert page.locator("td.right, td.wrong").count() == 0
     page.keyboard.type("1/4\n")
     assert (page.inner_text(".verdict"), page.inner_text("#quiz")) == ("✓ Right", "Quiz 1/10")

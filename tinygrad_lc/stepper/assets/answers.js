@@ -47,8 +47,9 @@ function questionsOf(step, input) {
     const shown = found?.terms.filter(({ part, index }) => upstream[part].shows(index));
     const isFair = found ? shown.length === found.count : upstream.every(({ isCut }) => !isCut);
     if (!isFair || !Number.isFinite(exact)) continue;
-    const fromRounded = shown?.length && shown.reduce((sum, { g, slope }) => sum + product(rounded(g), rounded(slope)), 0);
-    if (questions.push({ entry, answers: shown?.length ? [exact, fromRounded] : [exact] }) === MAX_QUESTIONS) break;
+    const asPrinted = (sum, { g, slope }) => sum + product(rounded(g), rounded(slope));
+    questions.push({ entry, answers: shown?.length ? [exact, shown.reduce(asPrinted, 0)] : [exact] });
+    if (questions.length === MAX_QUESTIONS) break;
   }
   return questions;
 }

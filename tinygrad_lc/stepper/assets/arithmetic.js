@@ -26,7 +26,8 @@ function equation(name, total, terms, count = terms.length, noun = "term") {
   while (digits < STORED_DIGITS && isOff(digits)) digits++;
   if (isOff(digits)) listed.push({ factors: [[rounded(shortfall(digits), DIGITS), "rounding", ""]] });
 
-  const factor = ([x, label, kind]) => el(`span.factor.${kind}`, x < 0 ? `(${format(x, digits)})` : format(x, digits), el("small", label));
+  const bracketed = (x) => (x < 0 ? `(${format(x, digits)})` : format(x, digits));
+  const factor = ([x, label, kind]) => el(`span.factor.${kind}`, bracketed(x), el("small", label));
   return el(
     "div.sum",
     el("span.term", name, " = ", el("b", format(total))),

@@ -18,6 +18,13 @@ function button(label, onclick) {
   return Object.assign(el("button", label), { type: "button", onclick });
 }
 
+/** On mousedown: leave the keys to the player, and in a notebook to this trace's. */
+function keepKeys(event) {
+  event.preventDefault();
+  window.focus();
+  document.activeElement.blur();
+}
+
 function svg(tag, attributes, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);

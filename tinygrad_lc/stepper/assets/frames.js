@@ -62,10 +62,11 @@ function mapsOf(step, input, variable) {
   const operands = (input.operands ?? []).map(([slot, reference]) => [variables[step.args[slot] ?? step.result], reference]);
   const factor = showsSlope && step.op === "multiply" && "formula" in data.rules[input.rule] && operands.pop()[0];
   const named = (reference, words) => heatmaps(reference, "gradient", () => [gradientName(variable), words && role(words)]);
+  const slopeName = () => [factor && !isLiteral(factor) && valueName(factor), role("local slope")];
   const maps = {
     operands: [...new Map(operands)].filter(([one]) => !isLiteral(one)).flatMap((pair) => valueMaps(...pair)),
     upstream: heatmaps(input.upstream, "gradient", () => [upstreamName(), role("upstream")]),
-    slope: heatmaps(showsSlope ? input.slope : null, "value", () => [factor && !isLiteral(factor) && valueName(factor), role("local slope")]),
+    slope: heatmaps(showsSlope ? input.slope : null, "value", slopeName),
     returned: heatmaps(input.returned, "gradient", () => role("before the sum")),
     contribution: named(input.contribution, "total" in input && "this path"),
     earlier: heatmaps(input.earlier, "gradient", () => role("earlier paths")),
@@ -80,7 +81,8 @@ function backwardCard(step, input, onAnswered) {
   const variable = variables[step.args[input.arg]];
   const roles = new Map(step.roles.map((name, n) => [name, variables[step.args[n]]]));
   roles.set("out", variables[step.result]).set(step.roles[input.arg], variable);
-  const card = { step, input, variable, arrays: arraysOf(step, input), arithmetic: el("div.arithmetic"), ...mapsOf(step, input, variable) };
+  const card = { step, input, variable, arrays: arraysOf(step, input), arithmetic: el("div.arithmetic") };
+  Object.assign(card, mapsOf(step, input, variable));
 
   const stage = (sign, maps) => maps.length && el("div.outcome", arrow(sign), el("div.maps", figures(maps)));
   const gives = card.slope.length ? "=" : "→";
@@ -94,8 +96,8 @@ function backwardCard(step, input, onAnswered) {
         el("span.question", "What is ", gradientName(variable), "total" in input && " by this path", "?"), verdictOn(input)),
       rule.intuition && el("p.intuition.rule", filledIn(rule.intuition, roles)),
     ),
-    el("div.maps", figures(card.upstream), given, stage(gives, card.returned), stage(card.returned.length ? "Σ" : gives, card.contribution),
-      stage("+", card.earlier), stage("=", card.total), aside),
+    el("div.maps", figures(card.upstream), given, stage(gives, card.returned),
+      stage(card.returned.length ? "Σ" : gives, card.contribution), stage("+", card.earlier), stage("=", card.total), aside),
     card.arithmetic,
     input.notes.map((note) => el("p.meeting", note)),
     !card.contribution.length && el("p.note", "It is read too often to write out each share. The last frame has the sums."),

@@ -2,7 +2,7 @@
 
 const LANE = 3.7;
 const GAP = 1.5;
-const STAGE_LABEL = 2.1;
+const STAGE_LABEL = 2.6;
 const SYMBOLS = new Map(Object.entries(data.symbols));
 
 const widthOf = (text, least) => Math.min(13, Math.max(least, 1.1 + 0.58 * text.length));

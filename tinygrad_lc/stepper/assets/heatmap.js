@@ -12,7 +12,7 @@ class Heatmap {
       `figure.${kind}`,
       el("figcaption", caption, " ", array.shape.length > 0 && el("span.shape", shapeText(array.shape))),
       array.cells.length ? this.slices : el("div.note", "empty"),
-      array.isCut && el("div.window", "[", this.menus.map((menu, axis) => [axis > 0 && ",", menu || el("span", ":")]), "]"),
+      array.isCut && el("div.window", "[", this.menus.map((menu, axis) => [axis > 0 && ",", menu || ":"]), "]"),
       array.isCut && el("div.note.excerpt", `Whole array: ${array.statistics.replaceAll("-", "−")}`),
     );
     this.draw();
@@ -24,7 +24,8 @@ class Heatmap {
     const label = (start) => (array.shown[axis] > 1 ? `${start}:${start + array.shown[axis]}` : String(start));
     const menu = el("select", [...starts].map((start) => new Option(label(start), start)));
     const missing = array.shape[axis] - array.held[axis].length;
-    if (missing) menu.append(Object.assign(new Option(`${missing.toLocaleString("en")} more with to_html(entries=)`), { disabled: true }));
+    const advice = `${missing.toLocaleString("en")} more with to_html(entries=)`;
+    if (missing) menu.append(Object.assign(new Option(advice), { disabled: true }));
     menu.style.setProperty("--digits", label([...starts].at(-1)).length);
     menu.title = menu.ariaLabel = `Choose what is shown along axis ${axis}`;
     menu.onchange = () => this.moveAlong(axis, Number(menu.value));

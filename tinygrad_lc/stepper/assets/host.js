@@ -15,8 +15,8 @@ function followAddress() {
 }
 
 function rememberPlace() {
-  if (location.protocol === "about:" || (location.hash || "#start") === `#${placeName()}`) return; // a notebook's frame has no address
-  history.replaceState(null, "", `#${placeName()}`);
+  const hasAddress = location.protocol !== "about:"; // a notebook's frame has none
+  if (hasAddress && (location.hash || "#start") !== `#${placeName()}`) history.replaceState(null, "", `#${placeName()}`);
 }
 
 // Not at every frame of a drag or a held key: browsers ration changes of the address.

@@ -51,7 +51,7 @@ function drawOverview(frame, known, onChoose) {
   holder.title = "The root mean square of the gradient at each backward step, on a log scale. Click to go there.";
   holder.className = sizes.length >= LONG_PASS ? "long" : "";
   holder.replaceChildren(
-    el("div.note", el("span", "Gradient's size"), reading),
+    el("div.note", el("span", "Gradient's size (log)"), reading),
     el("div.scale.note", [highestDecade, lowestDecade].map((decade) => el("span", format(10 ** decade)))),
     chart,
   );

@@ -118,7 +118,7 @@ function isTaken({ key, target }) {
   return (key === " " || key === "Enter") && target.matches("button, summary, select");
 }
 
-for (const [id, action] of Object.entries(BUTTONS)) byId(id).onclick = action;
+for (const [id, onclick] of Object.entries(BUTTONS)) Object.assign(byId(id), { onclick, onmousedown: keepKeys });
 Object.assign(byId("slider"), { max: LAST, oninput: ({ target }) => jump(Number(target.value)) });
 document.onkeydown = (event) => {
   const action = KEYS[event.key.toLowerCase()];

@@ -1,5 +1,7 @@
 // Pointing at a cell of a gradient lights the cells that fed it, and spells out the arithmetic.
 
+const LEFT_OUT = "Its terms are left out, to keep the page small. trace.why gives them.";
+
 const mark = (maps, index, look) => maps.forEach((map) => map.cellAt(index)?.classList.add(look));
 
 function clearMarks() {
@@ -18,15 +20,16 @@ function light({ step, upstream, operands, slope, returned }, term) {
 function contributionLine(arrays, name, entry, amount, onChoose) {
   const { step, input, upstream } = arrays;
   const found = termsOf(arrays, entry);
+  const slopeName = ({ partner }) => (partner ? inBrackets(variables[step.args[1 - input.arg]]) + subscript(partner) : "slope");
   const terms = (found?.terms ?? []).map((term) => ({
     factors: [
       [term.g, `g${upstream.length > 1 ? `[${term.part}]` : ""}${subscript(term.index)}`, "gradient"],
-      [term.slope, term.partner ? inBrackets(variables[step.args[1 - input.arg]]) + subscript(term.partner) : "slope", "value"],
+      [term.slope, slopeName(term), "value"],
     ],
     onclick: onChoose?.(term),
   }));
   const line = equation(name, amount, terms, found?.count);
-  if (!found) line.append(el("span.aside", " ", input.obstacle ?? "Its terms are left out, to keep the page small. trace.why gives them."));
+  if (!found) line.append(el("span.aside", " ", input.obstacle ?? LEFT_OUT));
   else if (!found.count) line.append(el("span.aside", " (no entry of g reaches it)"));
   return line;
 }
@@ -45,7 +48,10 @@ function pointAtCard(card, map, entry, isChosen) {
   if (largest && (isChosen || !terms.some(isShown))) reveal(largest);
   paint(terms);
 
-  const goTo = (term) => card.upstream[term.part].array.isCut && (() => (reveal(term), paint([term])));
+  const goTo = (term) => {
+    const { array } = card.upstream[term.part];
+    return array.isCut && array.at(term.index) !== undefined && (() => (reveal(term), paint([term])));
+  };
   const [amount, earlier, total] = [card.contribution, card.earlier, card.total].map(([one]) => one?.array.at(entry));
   const name = [gradientName(card.variable), subscript(entry)];
   if (map === card.total[0]) {
@@ -69,7 +75,7 @@ function pointAtLeaf(leaf, map, entry, onChoose) {
   const name = [gradientName(variables[leaf.variable]), subscript(entry)];
   const lines = [equation(name, map.array.at(entry), paths, count, "path")];
   if (count === 0) lines[0].append(el("span.aside", " (no path adds to it)"));
-  if (count === undefined) lines[0].append(el("span.aside", " Its paths are left out, to keep the page small. trace.why gives them."));
+  if (count === undefined) lines[0].append(el("span.aside", " ", LEFT_OUT));
   if (count !== 1) return lines;
   const step = steps[steps.length - 1 - shares[0][0]];
   const input = step.inputs.find(({ arg, contribution }) => step.args[arg] === leaf.variable && contribution !== undefined);
@@ -104,11 +110,7 @@ function enablePointing(maps, variable, holder, explain) {
       // Not on entering: when a key draws a card under a resting mouse, nobody has pointed.
       onpointermove: ({ pointerType }) => pointerType === "mouse" && map.hovered !== cell && point((map.hovered = cell), false),
       onpointerleave: () => (map.hovered = null),
-      onmousedown(event) {
-        event.preventDefault(); // a click leaves the arrow keys to the player,
-        window.focus(); // and in a notebook, to this trace's
-        document.activeElement.blur();
-      },
+      onmousedown: keepKeys,
       onkeydown(event) {
         if (!(event.key in moves)) return;
         event.preventDefault();

@@ -46,7 +46,7 @@ function answerBoxes({ contribution: [map], variable }, questions, attempt) {
   return questions.map(({ entry }, n) => {
     const field = Object.assign(el("input"), {
       value: attempt.texts[n] ?? "", placeholder: "?", autocomplete: "off", spellcheck: false,
-      enterKeyHint: n + 1 < questions.length ? "next" : "done", ariaLabel: `d${variable.name}${subscript(entry)}`,
+      enterKeyHint: n + 1 < questions.length ? "next" : "done", ariaLabel: `d${inBrackets(variable)}${subscript(entry)}`,
     });
     const cell = map.cellAt(entry);
     field.setMark = (look) => {
@@ -77,7 +77,8 @@ function ask(card, onDone) {
   if (!questions.length) message.append("This one cannot be worked out from the excerpt. Say what the rule does, then look.");
   else if (isSeen) message.append("You have looked ahead, so this one is for practice and does not score.");
   else message.append("Fill in the gradient. Fractions such as 1/4 work, and a blank is 0.");
-  if ("along" in card.input && card.contribution[0].array.shape.length > 2) message.append(` The op works along axis ${card.input.along}.`);
+  const { along } = card.input;
+  if (along >= 0 && card.contribution[0].array.shape.length > 2) message.append(` The op works along axis ${along}.`);
 
   const finish = (outcome) => {
     attempt.outcome = outcome;
@@ -94,7 +95,8 @@ function ask(card, onDone) {
     const unreadable = fields.filter((_, n) => Number.isNaN(given[n]));
     for (const field of unreadable) field.setMark("unreadable");
     if (unreadable.length) {
-      return refuse(unreadable[0], `Cannot read this: “${unreadable[0].value}”. Type a number, such as −0.25 or −1/4. No try was spent.`);
+      const [field] = unreadable;
+      return refuse(field, `Cannot read this: “${field.value}”. Type a number, such as −0.25 or −1/4. No try was spent.`);
     }
     for (const [n, field] of fields.entries()) field.setMark(isAccepted(given[n], questions[n], questions) ? "right" : "wrong");
     const wrong = fields.filter((_, n) => attempt.marks[n] === "wrong");
@@ -124,15 +126,18 @@ function resultCard(onChoose, onRestart) {
   const all = scored();
   const missed = all.filter(({ outcome }) => outcome !== "first");
   const reasons = { retried: "right after a wrong try", seen: "right after a look ahead", shown: "shown" };
-  const entry = ({ at, input, outcome, hasMissed }) => button(
-    [`Step ${steps.length - at}, `, gradientName(variables[steps[at].args[input.arg]]), " ", role(reasons[outcome] ?? (hasMissed ? "wrong" : "skipped"))],
-    () => onChoose(at),
-  );
+  const entry = ({ at, input, outcome, hasMissed }) => {
+    const name = gradientName(variables[steps[at].args[input.arg]]);
+    const reason = reasons[outcome] ?? (hasMissed ? "wrong" : "skipped");
+    return button([`Step ${steps.length - at}, `, name, " ", role(reason)], () => onChoose(at));
+  };
+  const score = `${all.length - missed.length} of ${all.length} right at the first try.`;
+  const more = missed.length > MAX_MISSED && el("span.note", `and ${counted(missed.length - MAX_MISSED, "other")}`);
   return el(
     "article.result",
-    el("p.formula", all.length ? `${all.length - missed.length} of ${all.length} right at the first try.` : "No card could be worked out from its excerpt."),
+    el("p.formula", all.length ? score : "No card could be worked out from its excerpt."),
     missed.length && el("p.intuition", "To go over again:"),
-    el("div.missed", missed.slice(0, MAX_MISSED).map(entry), missed.length > MAX_MISSED && el("span.note", `and ${counted(missed.length - MAX_MISSED, "other")}`)),
+    el("div.missed", missed.slice(0, MAX_MISSED).map(entry), more),
     el("div.choices", button("Start again", onRestart)),
   );
 }
