@@ -13,7 +13,7 @@ import pytest
 
 import tinygrad_lc as tg
 from tests.compiler.agreement import assert_agree, check
-from tinygrad_lc.compiler import runner, trace
+from tinygrad_lc.compiler import Compiled, runner
 from tinygrad_lc.compiler.compiled import MAX_PROGRAMS
 from tinygrad_lc.trees import leaves
 
@@ -278,10 +278,22 @@ def test_a_wrong_call_is_the_eager_error():
         tg.compile(W)
 
 
-def test_too_long_a_program_is_refused(monkeypatch):
-    monkeypatch.setattr(trace, "MAX_TERMS", 50)
+def test_too_long_a_program_is_refused():
     with pytest.raises(tg.CompileError, match="body of the loop"):
-        tg.compile(lambda a: sum(a * n for n in range(50)))(x)
+        Compiled(lambda a: sum(a * n for n in range(50)), max_terms=50)(x)
+
+
+def test_a_new_lambda_with_the_same_code_runs_the_same_program_on_its_own_values():
+    def scaling(factors, power=1):
+        return lambda a, power=power: (factors * a) ** power
+
+    apply = tg.compile(lambda f, g, a: f(a) - g(a))
+    one, two, three = (scaling(np.full(2, n)) for n in (1.0, 2.0, 3.0))
+    assert [apply(f, one, np.ones(2))[0] for f in (two, three)] == [1, 2] and apply.traces == 1
+    assert apply(scaling(np.full(2, 3.0), 2), one, np.ones(2))[0] == 8
+    assert apply(lambda a: a * 5, one, np.ones(2))[0] == 4
+    fresh = tg.compile(apply.__wrapped__)
+    assert [fresh(f, one, np.ones(2))[0] for f in (one, three)] == [0, 2]
 
 
 def test_pickling():

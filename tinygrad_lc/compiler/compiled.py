@@ -9,6 +9,7 @@ from tinygrad_lc.compiler.entries import Entry, entry_for
 from tinygrad_lc.compiler.program import Deviation
 from tinygrad_lc.compiler.runner import MISMATCH, Miss
 from tinygrad_lc.compiler.state import snapshot
+from tinygrad_lc.compiler.trace import MAX_TERMS
 from tinygrad_lc.nn.parameter import carry_out
 
 MAX_PROGRAMS = 32
@@ -19,11 +20,14 @@ class Compiled:
 
     __wrapped__: Callable[..., Any]
 
-    def __init__(self, function: Callable[..., Any], backend: str | None = None) -> None:
+    def __init__(
+        self, function: Callable[..., Any], backend: str | None = None, max_terms: int = MAX_TERMS
+    ) -> None:
         if not callable(function):
             raise TypeError(f"tg.compile needs a function, not {type(function).__name__}.")
         functools.update_wrapper(self, function, updated=())
         self.backend = chosen_backend(backend)
+        self._max_terms = max_terms
         self.traces = 0  # how many programs were made
         self.eager_calls = 0  # how many calls no program could serve
         self._entries: tuple[Entry, ...] = ()  # latest first; replaced whole, so threads can share
@@ -39,7 +43,9 @@ class Compiled:
                 self._put_first(entry)
                 break
         if result is MISMATCH:
-            entry = entry_for(self.__wrapped__, args, kwargs, self.backend, self._floats)
+            entry = entry_for(
+                self.__wrapped__, args, kwargs, self.backend, self._floats, self._max_terms
+            )
             self.traces += bool(entry.program)
             self._put_first(entry)
             result = entry.run(args, kwargs)

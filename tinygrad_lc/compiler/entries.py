@@ -37,14 +37,19 @@ class Entry(NamedTuple):
 
 
 def entry_for(
-    function: Function, args: Any, kwargs: dict[str, Any], backend: str, floats: dict[str, Any]
+    function: Function,
+    args: Any,
+    kwargs: dict[str, Any],
+    backend: str,
+    floats: dict[str, Any],
+    max_terms: int,
 ) -> Entry:
     reads = Reads(args, kwargs)
     reads.same(reads.read(f"{reads.literal(latest_definition)}[0]"))
     context = contextvars.Context()
     context.run(is_recording.set, reads.truth(f"{reads.literal(is_recording)}.get()"))
     try:
-        return context.run(_compile, function, reads, backend, floats)
+        return context.run(_compile, function, reads, backend, floats, max_terms)
     except CompileError:
         if not reads.truth(f"{reads.literal(_may_need_gradient)}(args, kwargs)"):
             raise
@@ -57,8 +62,10 @@ def _may_need_gradient(args: Any, kwargs: dict[str, Any]) -> bool:
 
 
 @np.errstate(all="call", call=lambda *_: None)  # quiet, yet not "ignore": see Term.silenced
-def _compile(function: Function, reads: Reads, backend: str, floats: dict[str, Any]) -> Entry:
-    trace = Trace()
+def _compile(
+    function: Function, reads: Reads, backend: str, floats: dict[str, Any], max_terms: int
+) -> Entry:
+    trace = Trace(max_terms)
     mirror = trace.mirror = Mirror(reads, trace, dict(floats))
     try:
         arguments, changes = _trace(function, mirror, trace)

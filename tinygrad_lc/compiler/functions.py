@@ -41,6 +41,7 @@ class Functions:
         self.is_in_op = False  # where libraries may be called
         self.sees_aliases = False  # whether the code can tell that two arguments are one array
         self._twins: dict[Any, Any] = {}
+        self._places: dict[Any, Place] = {}  # where each of the user's functions was first found
 
     def _admit(self, expression: str, name: str) -> Any:
         return self.mirror.admit(self.reads.read(expression), name, Role.CONSTANT)
@@ -61,6 +62,10 @@ class Functions:
             return functools.partial(function, *args, **keywords)
         if kind.__module__ == "tinygrad_lc.compiler.compiled":
             return self._admit(f"{place}.__wrapped__", name)
+        if _is_made_anew(value) and not is_method and place not in self.reads.scope:
+            self.reads.same_type(place)  # any with the same code fits, and none is kept alive
+            self.reads.same(self.reads.read(f"{place}.__globals__"))
+            return self._function(value, False, False, place)
         twin = self._fixed(value, name, is_method)
         if twin is not None:
             self.reads.same(place)
@@ -142,10 +147,15 @@ class Functions:
             self.mirror.keep(vars(op), f"sets an attribute of `{op.name}`")
         return op
 
-    def _function(self, function: Any, is_trusted: bool, is_method: bool) -> Any:
+    def _function(self, function: Any, is_trusted: bool, is_method: bool, place: Place = "") -> Any:
         """A trusted one, such as `grad` returns, keeps all but the functions that it holds."""
-        if function in self._twins or "__twin__" in function.__globals__:
-            return self._twins.get(function, function)  # a function defined in a twin is one too
+        if "__twin__" in function.__globals__:
+            return function  # a function defined in a twin is one too
+        place = place or self.reads.literal(function)
+        if (first := self._places.setdefault(function, place)) != place:
+            self.reads.require(f"{place} is {first}")
+        if function in self._twins:
+            return self._twins[function]
         reads, code, name = self.reads, function.__code__, function.__name__
         cells = tuple(CellType() for _ in code.co_freevars)
         empty = {"__name__": "", "__builtins__": builtins, "__twin__": True}
@@ -154,19 +164,22 @@ class Functions:
         twin.__defaults__, twin.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
 
         closure = zip(code.co_freevars, function.__closure__ or (), cells, strict=True)
-        for variable, cell, new in closure:
+        for n, (variable, cell, new) in enumerate(closure):
             if cell == CellType():  # not assigned yet
                 continue
             new.cell_contents = value = cell.cell_contents
             if variable == "__class__":  # for super()
                 continue
             if not is_trusted:
-                place = reads.read(f"{reads.literal(cell)}.cell_contents")
+                holder = (
+                    reads.literal(cell) if place in reads.scope else f"{place}.__closure__[{n}]"
+                )
+                inside = reads.read(f"{holder}.cell_contents")
                 is_wrapped = is_method and type(value) is FunctionType
                 new.cell_contents = (
-                    self.twin(place, variable, is_method)
+                    self.twin(inside, variable, is_method)
                     if is_wrapped
-                    else self.mirror.admit(place, variable, Role.CONSTANT)
+                    else self.mirror.admit(inside, variable, Role.CONSTANT)
                 )
             elif type(value) is FunctionType:
                 new.cell_contents = self._fixed(value, value.__name__, is_method)
@@ -178,7 +191,6 @@ class Functions:
 
         self.sees_aliases |= compares_identity(code)
         self._fill_globals(function, scope, is_method)
-        place = reads.literal(function)
         reads.same(reads.read(f"{place}.__code__"))  # which autoreload changes
         if function.__defaults__:
             defaults = reads.items(reads.read(f"{place}.__defaults__"))
@@ -209,6 +221,14 @@ class Functions:
                 if hasattr(builtins, variable):
                     builtin = self.reads.literal(getattr(builtins, variable))
                     scope[variable] = self.mirror.admit(builtin, variable)
+
+
+def _is_made_anew(value: Any) -> bool:
+    """Whether this is a user's lambda or inner function: each run of its line makes another."""
+    if type(value) is not FunctionType or "__class__" in value.__code__.co_freevars:
+        return False
+    top = str(value.__globals__.get("__name__")).partition(".")[0]
+    return "<" in value.__code__.co_qualname and top not in {"tinygrad_lc", "numpy", *LIBRARIES}
 
 
 def _library_of(value: Any) -> str | None:

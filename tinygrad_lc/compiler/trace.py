@@ -63,7 +63,8 @@ SHAPED_BY: dict[Any, slice] = {
 class Trace:
     mirror: Any  # which makes the twins of users' ops
 
-    def __init__(self) -> None:
+    def __init__(self, max_terms: int) -> None:
+        self._max_terms = max_terms
         self.settings: dict[Term, Role] = {}  # the numbers that follow from settings and counts
         self.terms: Program = []
         self.names = Names(sys._getframe(1))
@@ -71,10 +72,10 @@ class Trace:
         self._constants: dict[Any, Term] = {}
 
     def add(self, function: Any, args: Any, kwargs: dict[str, Any], form: Form) -> Term:
-        if len(self.terms) >= MAX_TERMS:
+        if len(self.terms) >= self._max_terms:
             raise CompileError(
-                f"The function makes over {MAX_TERMS:,} NumPy calls, and a compiled loop is "
-                "written out in full. Compile the body of the loop instead."
+                f"The function makes over {self._max_terms:,} NumPy calls, and a compiled loop "
+                "is written out in full. Compile the body of the loop instead."
             )
         term = Term(function, args, kwargs, form)
         term.stage = getattr(current_stage.get(), "name", None)
@@ -250,6 +251,8 @@ class Trace:
         for node, gradient in gradients.items():
             mark(senders.get(node, node))
             name_gradient(gradient, node.value)
+            if type(gradient) is np.ndarray:  # a constant, which an optimiser would write to
+                gradients[node] = gradient = self.lift(gradient)
             term = term_of(self.lift(value_of(gradient)))
             if term and gradient.size:
                 self.guard(require_no_nan, term)
