@@ -1,7 +1,6 @@
 """The usual training loop, for when you do not need to write your own."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,10 +22,13 @@ from tinygrad_lc.training.checks import (
     checked_data,
     checked_optimizer,
 )
-from tinygrad_lc.training.prediction import predict
-from tinygrad_lc.training.steps import Measure, train_step
+from tinygrad_lc.training.compiling import PAYING_STEPS, Step
+from tinygrad_lc.training.prediction import outputs
+from tinygrad_lc.training.steps import Measure, prediction_step, train_step
 
 History = dict[str, list[float]]
+
+LEAST_BATCHES = 4  # in an epoch, for compiling to be tried
 
 
 def fit(
@@ -44,12 +46,14 @@ def fit(
     max_grad_norm: float | None = None,
     history: History | None = None,
     progress: bool = True,
+    compile: bool | None = None,
 ) -> History:
     """Train on shuffled batches, by default with Adam. Returns lists of one number an epoch.
 
     "loss" and each of the `metrics` are means over the epoch's batches. The same names after
     "val_" are measured on `validation` when the epoch ends. A classifier's default metric is
     "accuracy". `scheduler` steps once an epoch. A `history` from an earlier call is extended.
+    The step runs as machine code where that is possible and pays, unless `compile` is False.
     """
     if not isinstance(model, Module):
         raise TypeError(f"fit trains a tg.nn.Module, not {type(model).__name__}.")
@@ -74,7 +78,12 @@ def fit(
     check_nothing_is_left_out(model, optimizer, cast(X[:2], dtype))
     full, rest = divmod(len(X), whole("batch_size", batch_size))
     joins_last = rest == 1 <= full and any(isinstance(m, BatchNorm) for m in model.modules())
-    step = partial(train_step, model, loss, optimizer, max_grad_norm)
+    step = Step(train_step, compile, len(X), batch_size, LEAST_BATCHES)
+    if held_out:
+        validate = Step(prediction_step, compile, len(held_out[0]), batch_size, PAYING_STEPS)
+    # The step that makes the moments differs from the rest. Its program would serve only once.
+    is_first = type(optimizer).step is Optimizer.step and not _steps_taken(optimizer)
+    run = step.eagerly if is_first else step
 
     total = epochs * (full + (rest > 0 and not joins_last))
     with (
@@ -83,16 +92,18 @@ def fit(
     ):
         for epoch in range(1, epochs + 1):
             bar.set_description(f"epoch {epoch}/{epochs}", refresh=False)
+            step.note_steps(_steps_taken(optimizer))
             means = dict.fromkeys(["loss", *metrics], 0.0)
             for x, targets in shuffled_batches(X, y, batch_size, dtype, joins_last):
-                output, value = step(x, targets)
+                output, value = run(model, loss, optimizer, max_grad_norm, x, targets)
+                run = step
                 if "loss" not in metrics:
                     means["loss"] += value.item() * len(x) / len(X)
                 for name, metric in metrics.items():
                     means[name] += _measured(name, metric, output, targets) * len(x) / len(X)
                 bar.update()
             if held_out:
-                output = predict(model, held_out[0], batch_size)
+                output = outputs(validate, model, held_out[0], batch_size)
                 for name, metric in {"loss": loss, **metrics}.items():
                     means[f"val_{name}"] = _measured(name, metric, output, held_out[1])
             if scheduler:
@@ -101,6 +112,11 @@ def fit(
                 history.setdefault(name, []).append(mean)
             bar.set_postfix(means, refresh=False)
     return history
+
+
+def _steps_taken(optimizer: Optimizer) -> int:
+    optimizer._update_states()
+    return max((state.get("step", 0) for state in optimizer._state.values()), default=0)
 
 
 def _measured(name: str, measure: Measure, output: Array, y: Array) -> float:

@@ -9,6 +9,7 @@ from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor, value_of
 from tinygrad_lc.nn.module import Module
+from tinygrad_lc.nn.parameter import is_differentiated
 from tinygrad_lc.nn.utils import clip_grad_norm_
 from tinygrad_lc.optim import Optimizer
 
@@ -20,7 +21,7 @@ def train_step(
 ) -> tuple[np.ndarray, np.ndarray]:
     """One update. Returns the output and the loss from before it."""
     optimizer.zero_grad()
-    output = output_of(model, x)
+    output = _output(model, x)
     value = loss(output, y)
     if not (isinstance(value, Tensor) and value.requires_grad):
         raise TypeError(
@@ -39,7 +40,13 @@ def train_step(
     return output.numpy(), value.numpy()
 
 
-def output_of(model: Module, x: Array) -> Array:
+def prediction_step(model: Module, x: Array) -> Array:
+    """An array, unless a transform that is under way needs the gradient."""
+    output = _output(model, x)
+    return output if is_differentiated(output) else value_of(output)
+
+
+def _output(model: Module, x: Array) -> Array:
     output = model(x)
     if not isinstance(output, Tensor | np.ndarray) or output.shape[:1] != x.shape[:1]:
         found = (
