@@ -243,3 +243,29 @@ def test_add_at_with_an_index_argument(zeros, is_constant):
     calls = [(np.arange(3.0) + n, np.array([n, 2, n])) for n in range(2)]
     check(f, *calls)
     check(tg.grad(lambda a, index: np.sum(f(a, index) * a)), *calls)
+
+
+def test_an_op_that_stays_one_call_may_write_nothing():
+    count = tg.tensor([0.0])
+
+    @tg.op(needs_values=True)
+    def counted(a):
+        count[0] += 1
+        return a
+
+    with pytest.raises(tg.CompileError, match="op that writes"):
+        tg.compile(lambda a: counted(a))(np.ones(2))
+    assert count.item() == 0
+
+
+def test_a_write_that_would_show_through_an_outside_view_is_refused():
+    def bump(t, other):
+        t += 1
+        return other * 1
+
+    step, base = tg.compile(bump), tg.tensor([1.0, 2.0])
+    assert step(base, tg.tensor([0.0, 5.0])[1:]).tolist() == [5]
+    for args in [(base, base[1:]), (base[:], tg.tensor([0.0]))]:
+        with pytest.raises(tg.CompileError, match="a view of a tensor"):
+            step(*args)
+    assert base.tolist() == [2, 3]

@@ -323,3 +323,35 @@ def test_the_source_of_a_step_runs():
     pasted_loss, state = pasted(step)(*batch(0), **before, step=0, lr=0.1)
     assert_close((pasted_loss, state["weight"]), (loss.numpy()[()], model.state_dict()["weight"]))
     assert "dweight = x.T @ " in step.source and "# the optimiser's step" in step.source
+
+
+def test_several_steps_and_modes_in_one_call(backend):
+    def step(model, optimizer, x, y):
+        model[0].requires_grad_(False)
+        train(model, optimizer, x, y)
+        model[0].requires_grad_(True)
+        loss = train(model, optimizer, -x, y)
+        with tg.no_grad():
+            output = model.eval()(x)
+        model.train()
+        return loss, output
+
+    compare(backend, lambda: mlp(nn.Dropout(), nn.BatchNorm1d(8, **F8)), function=step, traces=2)
+
+
+def test_a_method_can_be_decorated():
+    class Trainer:
+        def __init__(self):
+            tg.seed(0)
+            self.model = mlp()
+            self.optimizer = adam(self.model)
+
+        @tg.compile
+        def step(self, x, y):
+            return train(self.model, self.optimizer, x, y)
+
+    first, second, eager = Trainer(), Trainer(), Trainer()
+    for n in range(3):
+        expected = train(eager.model, eager.optimizer, *batch(n))
+        assert_close([first.step(*batch(n)), second.step(*batch(n))], [expected, expected])
+    assert (first.step.traces, first.step.eager_calls) == (1, 0)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 from tinygrad_lc.compiler.backends import chosen_backend
@@ -50,6 +51,10 @@ class Compiled:
             self._put_first(entry)
             result = entry.run(args, kwargs)
         return self._eagerly(result, args, kwargs) if type(result) is Miss else result
+
+    def __get__(self, instance: Any, kind: Any = None) -> Any:
+        """So that a method can be decorated."""
+        return self if instance is None else MethodType(self, instance)
 
     def _eagerly(self, miss: Miss, args: Any, kwargs: dict[str, Any]) -> Any:
         self.eager_calls += 1

@@ -61,7 +61,8 @@ class Functions:
             )
             return functools.partial(function, *args, **keywords)
         if kind.__module__ == "tinygrad_lc.compiler.compiled":
-            return self._admit(f"{place}.__wrapped__", name)
+            inner = self.reads.read(f"{place}.__wrapped__")
+            return self.twin(inner, name, is_method) or self.mirror.admit(inner, name)
         if _is_made_anew(value) and not is_method and place not in self.reads.scope:
             self.reads.same_type(place)  # any with the same code fits, and none is kept alive
             self.reads.same(self.reads.read(f"{place}.__globals__"))

@@ -85,9 +85,8 @@ class Mirror:
             yield mirror
         finally:
             mirror.finish()
-        for array, twin in mirror._copies:
-            if array.tobytes() != twin.tobytes():
-                refuse_change("has an op that writes to an outside array")
+        if mirror.state.changes() or any(a.tobytes() != b.tobytes() for a, b in mirror._copies):
+            refuse_change("has an op that writes to an outside array")
 
     def once(self, place: Place, make: Callable[[], Any]) -> Any:
         """One twin for an object, however many ways lead to it. They must do so on each call."""

@@ -17,7 +17,7 @@ from tinygrad_lc.compiler.reads import MISSING, Place
 from tinygrad_lc.compiler.survey import places_in
 from tinygrad_lc.compiler.tracers import Role
 from tinygrad_lc.engine.graph import Node
-from tinygrad_lc.engine.tensor import Tensor, become, hold, set_gradient, unwrap
+from tinygrad_lc.engine.tensor import Tensor, become, hold, set_gradient, unwrap, value_of
 from tinygrad_lc.nn.modes import check_not_a_worker
 from tinygrad_lc.nn.module import Module
 from tinygrad_lc.optim.optimizer import Optimizer
@@ -64,7 +64,18 @@ class State:
             if len(parts) > 1 and (sees_aliases or any(found[part] for part in parts)):
                 keys = [part.place if kind is _Tensor else f"id({part.place})" for part in parts]
                 reads.require(f"len({{{', '.join(keys)}}}) == {len(keys)}")
+        self._refuse_views_of_written_tensors()
         return [change for changes in found.values() for change in changes]
+
+    def _refuse_views_of_written_tensors(self) -> None:
+        """Eagerly a write shows through views, but each tensor from outside has its own twin."""
+        written = [part.place for part in self.tensors.values() if part.is_written]
+        for part in self.tensors.values():
+            if written and not part.node:
+                link = f"{part.place}.link"
+                of_written = f"{link} and getattr({link}, 'base', 0) in {{{', '.join(written)}}}"
+                if self.mirror.reads.truth(link if part.is_written else of_written):
+                    refuse_change(f"writes to `{part.name}`, a view of a tensor, or to its base")
 
     def last_checks(self) -> list[str]:
         """Statements that may raise, for when the call is known to fit the program."""
@@ -114,6 +125,10 @@ class _Tensor:
         become(self.twin, value, self.node)
         self.new_gradient = self.old_gradient = MISSING
 
+    @property
+    def is_written(self) -> bool:
+        return _version(value_of(self.twin)) is not self.version
+
     def gradient(self) -> Any:
         if self.new_gradient is MISSING:
             place = self.mirror.reads.read(f"{self.place}._grad")
@@ -123,11 +138,9 @@ class _Tensor:
 
     def changes(self) -> Iterator[Change]:
         place, (value, node) = self.place, unwrap(self.twin)
-        if node is not self.node:
+        if bool(node) != bool(self.node) or (node and node.op):
             refuse_change(f"changes whether a tensor, `{self.name}`, requires a gradient")
-        if _version(value) is not self.version:
-            if not node and self.mirror.reads.truth(f"{place}.link"):
-                refuse_change(f"writes to `{self.name}`, a view of another tensor")
+        if self.is_written:
             target = f"{place}._value" + (f" = {self.node_place}.value" if node else "")
             yield Change(self.name, place, target, value)
         if _version(self.new_gradient) is not self.old_gradient:

@@ -21,7 +21,6 @@ from tinygrad_lc.arrays.views import Route
 from tinygrad_lc.compiler.program import (
     ASTYPE,
     COPY,
-    INPUT,
     OPERATORS,
     SET_ITEM,
     CompileError,
@@ -147,8 +146,6 @@ class Tracer(StandIn):
         return int(self)
 
     def __hash__(self) -> int:
-        if self._role() is Role.COUNT and self.term.function is INPUT:
-            return id(self)  # equal counts share a tracer
         return hash(self._value_or("A lookup in a dict or a set depends on a value."))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

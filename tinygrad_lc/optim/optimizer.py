@@ -12,7 +12,7 @@ import numpy as np
 
 from tinygrad_lc import randomness
 from tinygrad_lc._checks import check_keys, saved_array, whole, working_dtype
-from tinygrad_lc.arrays.standins import holds, may_hold
+from tinygrad_lc.arrays.standins import StandIn, holds, may_hold
 from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.nn.modes import check_not_a_worker
@@ -218,7 +218,9 @@ class Optimizer:
         for parameter in group["params"]:
             if parameter.grad is not None:
                 state = self._state[parameter]
-                alike[parameter.dtype, state.get("step", 0), frozenset(state)].append(parameter)
+                step = state.get("step", 0)
+                step = id(step) if isinstance(step, StandIn) else step  # equal ones are one object
+                alike[parameter.dtype, step, frozenset(state)].append(parameter)
         if is_apart:
             return [Single(group, p, self._state[p]) for some in alike.values() for p in some]
         return [Bundle(group, some, [self._state[p] for p in some]) for some in alike.values()]
