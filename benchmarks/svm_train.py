@@ -45,9 +45,9 @@ def train_in_jax(X, y, num_iters, transposed):
     return np.asarray(scan(W, X, y, batches, transposed)[0])
 
 
-def train_on_the_engine(X, y, num_iters, compile):
+def train_on_the_engine(X, y, num_iters):
     model = tg.linear.LinearSVM(seed=0)
-    model.train(X, y, LEARNING_RATE, REG, num_iters, BATCH_SIZE, compile=compile)
+    model.train(X, y, LEARNING_RATE, REG, num_iters, BATCH_SIZE)
     return model.W
 
 
@@ -64,23 +64,22 @@ def main():
     ours = functools.partial(train_on_the_engine, data.X_train, data.y_train, options.iters)
     theirs = functools.partial(train_in_jax, *map(jnp.asarray, data[:2]), options.iters)
     contestants = {
-        "LinearSVM.train": lambda: ours(compile=True),
-        "the same, compile=False": lambda: ours(compile=False),
+        "LinearSVM.train": ours,
         "lax.scan": lambda: theirs(transposed=False),
         "the same, W transposed": lambda: theirs(transposed=True),
     }
-    seconds, accuracies = {name: [] for name in contestants}, {}
+    seconds, weights = {name: [] for name in contestants}, {}
     for _ in range(1 + options.rounds):  # the first call compiles
         for name, train in contestants.items():
             start = time.perf_counter()
-            W = train()
+            weights[name] = train()
             seconds[name].append(time.perf_counter() - start)
-            accuracies[name] = np.mean((data.X_val @ W).argmax(axis=1) == data.y_val)
 
     print(f"{'':26}first call  repeated  validation accuracy")
     for name, (first, *repeated) in seconds.items():
-        print(f"{name:26}{first:8.2f} s{min(repeated):8.2f} s  {accuracies[name]:.3f}")
-    compiled, _, *scans = (min(times[1:]) for times in seconds.values())
+        accuracy = np.mean((data.X_val @ weights[name]).argmax(axis=1) == data.y_val)
+        print(f"{name:26}{first:8.2f} s{min(repeated):8.2f} s  {accuracy:.3f}")
+    compiled, *scans = (min(times[1:]) for times in seconds.values())
     print(f"Speed-up: {min(scans) / compiled:.2f}× (target: at least {LEAST_SPEEDUP}×)")
     sys.exit(min(scans) / compiled < LEAST_SPEEDUP)
 
