@@ -134,6 +134,10 @@ class Assembler:
             entry = self.emit(f"extractelement {value}, i32 {lane}")
             self.lines.append(f"store {kind} {entry}, ptr {place}, align 1")
 
+    def prefetch(self, pointer: str) -> None:
+        """A hint for the second-level cache. It reads nothing, so any address is safe."""
+        self.intrinsic("prefetch.p0", "void", f"ptr {pointer}", "i32 0", "i32 2", "i32 1")
+
     # ---- control
 
     def _branch(self, condition: str, otherwise: str) -> None:

@@ -22,6 +22,7 @@ from tinygrad_lc.compiler.native.machine import host
 from tinygrad_lc.compiler.native.printer import across_lanes, arithmetic
 
 BLOCK = 128  # terms in one running sum
+AHEAD = 512  # bytes along a fetched row, which the cache is asked for early
 MAX_SIDE = 12  # of a tile, since each row needs a register for its address
 
 
@@ -54,7 +55,7 @@ def _cut(x: Expr, shape: Shape) -> Expr:
     return with_views(x, lambda view: view._replace(shape=shape), shape)
 
 
-def _moves(x: Expr, axis: int) -> bool:
+def _moves(x: Expr | None, axis: int) -> bool:
     return any(part.strides[axis] for part in parts(x) if type(part) is View)
 
 
@@ -121,6 +122,7 @@ class _Printer:
         present = [n for n, view in enumerate(self.views) if view]
         self.pointers = {n: code.operand(place) for place, n in enumerate(present)}
         self.indices: list[Any] = [0] * len(self.shape)
+        self.tile_numbers: dict[int, Any] = {}
         axes = range(len(self.shape))
         self.summed = sorted((n for n in axes if not self.out.strides[n]), key=self.along.__eq__)
         self.is_dot = self.along in self.summed
@@ -151,12 +153,14 @@ class _Printer:
 
     def _each(self, axes: list[int]) -> None:
         if not axes:
+            self._find_rows()
             return self._store(
                 self._totals(self.summed, [self.zeros] * (len(self.rows) * len(self.columns)))
             )
         size, extent = self.shape[axes[0]], self.extents.get(axes[0], 1)
 
         def turn(tile: Any) -> None:
+            self.tile_numbers[axes[0]] = tile
             self.indices[axes[0]] = self.code.tiles(size, extent, tile)
             self._each(axes[1:])
 
@@ -199,8 +203,10 @@ class _Printer:
             view, at = (self.a, self.b)[factor], self.at[factor]
             pointer = code.moved(corners[factor], self.dtype, (index, view.strides[axis]))
             if at:
-                place = code.moved(corners[3 + factor], INDEX, (index, at.strides[axis]))
-                pointer = code.moved(pointer, self.dtype, (code.load(place, INDEX, 1, 0).name, 1))
+                offset = self.offsets.get((factor, index)) or self._offset(factor, axis, index)
+                pointer = code.moved(pointer, self.dtype, (offset, 1))
+                if view.strides[self.along] and not at.strides[axis]:
+                    code.prefetch(code.moved(pointer, BOOL, (AHEAD, 1)))
             if used_lanes == self.lanes or not view.strides[self.along]:
                 value = code.load(pointer, self.dtype, self.lanes, view.strides[self.along])
                 return code.splat(value, self.lanes)
@@ -208,13 +214,43 @@ class _Printer:
             args = f"ptr {pointer}", "i32 1", mask, self.zeros
             return self.zeros._replace(name=code.intrinsic(f"masked.load.{suffix}.p0", kind, *args))
 
-        corners, running = {n: self._address(n) for n in self.pointers if n != 2}, iter(totals)
+        corners, running = (self._address(0), self._address(1)), iter(totals)
+        for steps in self.next_rows:
+            code.prefetch(code.moved(corners[1], self.dtype, *steps))
         from_b = [load(1, self.across, column) for column in self.columns]
         return [
             x._replace(name=code.intrinsic(f"fmuladd.{suffix}", kind, x, y, next(running)))
             for x in (load(0, self.down, row) for row in self.rows)
             for y in from_b
         ]
+
+    def _offset(self, factor: int, axis: int, index: Any) -> str:
+        """How much further on a fetched row lies, which is so far from the tile's corner."""
+        at: Any = self.at[factor]
+        place = self.code.moved(self._address(3 + factor), INDEX, (index, at.strides[axis]))
+        return self.code.load(place, INDEX, 1, 0).name
+
+    def _find_rows(self) -> None:
+        """Look up, once for the tile, the offsets that stay the same throughout its sum."""
+        code, sides = self.code, [(self.down, self.rows), (self.across, self.columns)]
+        fixed = [at and not any(at.strides[n] for n in self.summed) for at in self.at]
+        self.offsets = {
+            (factor, index): self._offset(factor, axis, index)
+            for factor, (axis, indices) in enumerate(sides)
+            for index in (indices if fixed[factor] else ())
+        }
+        self.next_rows: list[Any] = []
+        if not (fixed[1] and _moves(self.at[1], self.across)):
+            return
+        # Each pass over a tile of `b` asks for a share of the next, so that memory is never idle.
+        axis, width = self.across, self.extents[self.across]
+        share = math.ceil(width / math.ceil(self.shape[self.down] / len(self.rows)))
+        done = code.emit(f"mul i64 {self.tile_numbers[self.down]}, {share}")
+        last = code.emit(f"sub i64 {self.shape[axis] - 1}, {self.indices[axis]}")
+        for n in range(share):
+            row = code.emit(f"add i64 {done}, {width + n}")
+            row = code.intrinsic("smin.i64", "i64", f"i64 {row}", f"i64 {last}")
+            self.next_rows.append([(row, self.b.strides[axis]), (self._offset(1, axis, row), 1)])
 
     def _store(self, totals: list[Value]) -> None:
         strides, corner = self.out.strides, self._address(2)
