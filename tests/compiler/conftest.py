@@ -3,7 +3,7 @@ import pytest
 from tinygrad_lc.compiler.backends import has_native
 
 
-@pytest.fixture(params=["native", "numpy"])
+@pytest.fixture(scope="session", params=["native", "numpy"])
 def backend(request):
     if request.param == "native" and not has_native():
         pytest.skip("llvmlite is not installed")

@@ -47,11 +47,11 @@ def programs(draw):
 
 @settings(max_examples=10 * settings().max_examples)
 @given(programs(), st.sampled_from([2, 3, 30]), st.sampled_from([None, 0, (0, 1, 3)]), st.data())
-def test_compiled_and_pasted_agree_with_eager(text, n, argnums, data):
+def test_compiled_and_pasted_agree_with_eager(backend, text, n, argnums, data):
     scope = {"np": np, "tg": tg}
     exec(text, scope)
     f = scope["f"] if argnums is None else tg.value_and_grad(scope["f"], argnums, has_aux=True)
-    step, rng = tg.compile(f), np.random.default_rng(data.draw(st.integers(0, 99)))
+    step, rng = tg.compile(f, backend), np.random.default_rng(data.draw(st.integers(0, 99)))
     orders = data.draw(st.sampled_from(["CC", "CF", "FF"]))
     for _ in range(2):
         p, q = (rng.normal(size=(n, n)).copy(order) for order in orders)
@@ -61,4 +61,4 @@ def test_compiled_and_pasted_agree_with_eager(text, n, argnums, data):
         expected = f(*args)
         assert_agree(step(*args), expected)
         assert_agree(pasted(step)(*args), expected)
-    assert (step.traces, step.eager_calls) == (1, 0)
+    assert (step.backend, step.traces, step.eager_calls) == (backend, 1, 0)

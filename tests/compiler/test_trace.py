@@ -262,7 +262,7 @@ REFUSED = """
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_every_op_compiles_to_its_eager_value_and_gradient(case, monkeypatch):
+def test_every_op_compiles_to_its_eager_value_and_gradient(case, backend, monkeypatch):
     # Without twins, the settings that the cases hold in arrays and lists stay constants.
     monkeypatch.setattr(Mirror, "twin_of", lambda self, function: function)
 
@@ -275,7 +275,7 @@ def test_every_op_compiles_to_its_eager_value_and_gradient(case, monkeypatch):
             return sum(np.sum(np.sin(part)) for part in leaves(out) if is_float(part)) + 0.0, out
 
         f = tg.value_and_grad(total, has_aux=True) if case.derivatives else total
-        step, floats = tg.compile(f), list(filter(is_float, leaves(call[0])))
+        step, floats = tg.compile(f, backend), list(filter(is_float, leaves(call[0])))
         for values in (floats, [a * a.dtype.type(0.9) if a.ndim else a for a in floats]):
             try:
                 got = step(values)
