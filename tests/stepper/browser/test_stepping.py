@@ -120,6 +120,12 @@ def test_odd_arrays_are_shown(show):
     assert texts(four_d.locator("caption"))[-1] == "[1, 1, :, :]"
 
 
+def test_an_empty_read_has_no_terms(show):
+    page = show(tg.explain(lambda x: x[[]].sum(), np.ones(2)), "End", "ArrowLeft")
+    page.locator(".pointable td").first.click()
+    assert arithmetic(page) == "dx[0] = 0 (no entry of g reaches it)"
+
+
 def test_a_custom_op_shows_its_code_and_its_arithmetic(show):
     trace = tg.explain(lambda x: graphs.running_pairs(x).sum(), np.array([2.0, 3, 5]))
     page = show(trace, "End", "ArrowLeft")

@@ -11,6 +11,7 @@ const product = (g, slope) => (g === 0 || slope === 0 ? 0 : g * slope);
 
 /** `count` terms make the entry, and `terms` are those that the page has. Null if it has none. */
 function termsOf(arrays, entry) {
+  if (arrays.upstream.every(({ cells }) => !cells.length)) return { count: 0, terms: [] };
   const found = entrywiseTerms(arrays, entry) ?? productTerms(arrays, entry) ?? storedTerms(arrays, entry);
   for (const term of found?.terms ?? []) {
     term.amount = product(term.g, term.slope);
