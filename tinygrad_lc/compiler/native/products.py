@@ -122,7 +122,6 @@ class _Printer:
         present = [n for n, view in enumerate(self.views) if view]
         self.pointers = {n: code.operand(place) for place, n in enumerate(present)}
         self.indices: list[Any] = [0] * len(self.shape)
-        self.tile_numbers: dict[int, Any] = {}
         axes = range(len(self.shape))
         self.summed = sorted((n for n in axes if not self.out.strides[n]), key=self.along.__eq__)
         self.is_dot = self.along in self.summed
@@ -160,7 +159,6 @@ class _Printer:
         size, extent = self.shape[axes[0]], self.extents.get(axes[0], 1)
 
         def turn(tile: Any) -> None:
-            self.tile_numbers[axes[0]] = tile
             self.indices[axes[0]] = self.code.tiles(size, extent, tile)
             self._each(axes[1:])
 
@@ -242,14 +240,11 @@ class _Printer:
         self.next_rows: list[Any] = []
         if not (fixed[1] and _moves(self.at[1], self.across)):
             return
-        # Each pass over a tile of `b` asks for a share of the next, so that memory is never idle.
+        # The cache is asked for the next tile's rows meanwhile, so that memory is never idle.
         axis, width = self.across, self.extents[self.across]
-        share = math.ceil(width / math.ceil(self.shape[self.down] / len(self.rows)))
-        done = code.emit(f"mul i64 {self.tile_numbers[self.down]}, {share}")
         last = code.emit(f"sub i64 {self.shape[axis] - 1}, {self.indices[axis]}")
-        for n in range(share):
-            row = code.emit(f"add i64 {done}, {width + n}")
-            row = code.intrinsic("smin.i64", "i64", f"i64 {row}", f"i64 {last}")
+        for n in range(width, 2 * width):
+            row = code.intrinsic("smin.i64", "i64", f"i64 {n}", f"i64 {last}")
             self.next_rows.append([(row, self.b.strides[axis]), (self._offset(1, axis, row), 1)])
 
     def _store(self, totals: list[Value]) -> None:
