@@ -1,9 +1,10 @@
-"""Time each layer's forward and backward pass beside PyTorch's, after `pip install torch`.
+"""Time each layer, forwards and backwards, beside PyTorch's, after `pip install torch llvmlite`.
 
     python benchmarks/layers.py [part of a layer's name ...]
 
-Both run on one thread, in float32, in turns, and each keeps its best round. A ratio above 1 means
-that we are faster. The gradients are those of the input and of every parameter.
+We run eagerly and compiled, and PyTorch eagerly. All run on one thread, in float32, in turns, and
+each keeps its best round. A ratio above 1 means that we are faster. The gradients are those of the
+input and of every parameter.
 """
 
 import os
@@ -62,9 +63,13 @@ def block(nn, channels):
     return nn.Sequential(convolution, nn.BatchNorm2d(channels), nn.ReLU(), nn.MaxPool2d(2))
 
 
+def layer_of(library, spec):
+    return block(library.nn, *spec[1]) if spec[0] == "block" else build(library.nn, spec)
+
+
 def step_of(library, spec, x):
     """A function that runs the layer forwards and backwards."""
-    layer = block(library.nn, *spec[1]) if spec[0] == "block" else build(library.nn, spec)
+    layer = layer_of(library, spec)
     x = library.tensor(x, requires_grad=x.dtype.kind == "f")
     leaves = [x, *layer.parameters()]
     upstream = library.tensor(rng.standard_normal(flat(layer(x))[0].shape, np.float32))
@@ -75,6 +80,25 @@ def step_of(library, spec, x):
         flat(layer(x))[0].backward(upstream)
 
     return step
+
+
+def compiled_step_of(spec, x):
+    layer = layer_of(tg, spec)
+    parameters = list(layer.parameters())
+    upstream = rng.standard_normal(flat(layer(x))[0].shape, np.float32)
+
+    @tg.compile
+    def gradient(x, upstream):
+        x = tg.tensor(x, requires_grad=x.dtype.kind == "f")
+        for parameter in parameters:
+            parameter.grad = None
+        output = layer(x)
+        output = output[0] if isinstance(output, tuple) else output
+        output.backward(upstream)
+        return output.detach().numpy(), x.grad  # or the output might never be computed
+
+    gradient(x, upstream)
+    return lambda: gradient(x, upstream)
 
 
 def seconds(step, calls):
@@ -90,7 +114,8 @@ def best_times(steps):
 
 
 if __name__ == "__main__":
-    print("| Layer | Input | Ours, µs | PyTorch, µs | Ratio |\n|---|---|--:|--:|--:|")
+    print("| Layer | Input | Eager, µs | Compiled, µs | PyTorch, µs | Ratio | Compiled ratio |")
+    print("|---|---|--:|--:|--:|--:|--:|")
     for spec, shape in LAYERS:
         if not any(part in title(spec) for part in sys.argv[1:] or [""]):
             continue
@@ -98,5 +123,9 @@ if __name__ == "__main__":
             x = rng.integers(0, spec[1][0], shape)
         else:
             x = rng.standard_normal(shape, np.float32)
-        ours, theirs = 1e6 * best_times([step_of(library, spec, x) for library in (tg, torch)])
-        print(f"| `{title(spec)}` | {shape} | {ours:.0f} | {theirs:.0f} | {theirs / ours:.2f} |")
+        steps = [step_of(tg, spec, x), compiled_step_of(spec, x), step_of(torch, spec, x)]
+        eager, compiled, theirs = 1e6 * best_times(steps)
+        print(
+            f"| `{title(spec)}` | {shape} | {eager:.0f} | {compiled:.0f} | {theirs:.0f} "
+            f"| {theirs / eager:.2f} | {theirs / compiled:.2f} |"
+        )

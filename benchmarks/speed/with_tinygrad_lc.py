@@ -42,7 +42,7 @@ def eager(work):
     return step
 
 
-def training(work, X, y):
+def training(work, X, y, wrap=lambda step: step):
     nn = tg.nn
     if work.kind == "mlp":
         first, second = work.params[0].shape, work.params[2].shape
@@ -57,10 +57,16 @@ def training(work, X, y):
     params = list(model.parameters())
     optimizer = tg.optim.Adam(params, lr=workloads.LEARNING_RATE)
 
-    def step():
+    @wrap
+    def train(X, y):
         optimizer.zero_grad()
-        tg.losses.cross_entropy(model(X), y).backward()
+        loss = tg.losses.cross_entropy(model(X), y)
+        loss.backward()
         optimizer.step()
+        return loss
+
+    def step():
+        train(X, y)
         return [param.grad for param in params]
 
     return step
@@ -68,7 +74,7 @@ def training(work, X, y):
 
 def compiled(work, backend="native"):
     if work.trains:
-        return None  # a stateful training step is not a pure function
+        return training(work, *work.data, partial(tg.compile, backend=backend))
     loss = LOSSES[work.kind]
     function = tg.compile(tg.value_and_grad(lambda params, *data: loss(np, params, *data)), backend)
     return lambda: function(work.params, *work.data)[1]
