@@ -82,6 +82,8 @@ def test_a_last_shorter_batch_gets_no_program_of_its_own(log):
 def test_what_cannot_pay_is_not_tried(log, monkeypatch):
     fit(network(), batch_size=32)
     fit(network(), compile=False)
+    fit(nn.Sequential(nn.Linear(2, 3), *[nn.Linear(3, 3) for _ in range(4)]))
+    fit(nn.Sequential(nn.Conv2d(2, 3, 1), nn.Flatten()), X=X[..., None, None])
     tg.predict(network(), X, 8)
     tg.predict(network(), MANY, 8, compile=False)
     monkeypatch.setattr(backends, "has_native", lambda: False)
@@ -91,7 +93,7 @@ def test_what_cannot_pay_is_not_tried(log, monkeypatch):
 
 def deep():
     tg.seed(0)
-    return nn.Sequential(nn.Linear(2, 3), *[nn.Tanh() for _ in range(250)])
+    return nn.Sequential(nn.Linear(2, 3), *[nn.Tanh() for _ in range(170)])
 
 
 @pytest.mark.parametrize(("make", "batch_size"), [(deep, 8), (network, 64)])
@@ -109,6 +111,16 @@ def test_a_long_program_or_a_short_epoch_waits_for_a_long_run(make, batch_size, 
     assert len(log.served) == 2 * batches
     assert_equal(run(1, 2, 1), expected)  # although the program is there by now
     assert len(log.served) == 4 * batches
+
+
+def test_convolutions_are_compiled_for_enough_input(log, monkeypatch):
+    def make():
+        tg.seed(0)
+        return nn.Sequential(nn.Conv2d(2, 3, 1), nn.Flatten())
+
+    monkeypatch.setattr(compiling, "CONVOLUTION_ENTRIES", X.size)
+    assert_as_eager(make, X=X[..., None, None])
+    assert len(log.served) == 15
 
 
 def test_asking_for_it_compiles_every_batch_but_the_first(log):

@@ -10,16 +10,32 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from tinygrad_lc._checks import whole
 from tinygrad_lc.compiler import Compiled, CompileError, backends
 from tinygrad_lc.compiler.trace import MAX_TERMS
 from tinygrad_lc.engine.hooks import interpreter
+from tinygrad_lc.nn import Conv2d, Module
+from tinygrad_lc.optim import Optimizer
 from tinygrad_lc.places import user_frame
 from tinygrad_lc.transforms.run import open_runs
 
-QUICK_TERMS = 1000  # a trace of so many NumPy calls compiles in about a quarter of a second
+LEAST_BATCHES = 4
+QUICK_TERMS = 650  # a trace of so many NumPy calls compiles in under 0.3 s
+QUICK_PARAMETERS = 8  # a step that trains more is longer than that, so it is not even traced
+CONVOLUTION_ENTRIES = 2**21  # its loops are slow to compile, and win that back over so much input
 PAYING_STEPS = 1024  # compiling and the time that it saves both grow with the program
 MAX_TRACES_IN_A_ROW = 3
+
+
+def least_batches(model: Module, optimizer: Optimizer, X: np.ndarray, batch_size: int) -> int:
+    """How many full batches an epoch needs for a short training step to be worth trying."""
+    if sum(parameter.requires_grad for parameter in optimizer._parameters()) > QUICK_PARAMETERS:
+        return PAYING_STEPS
+    if any(isinstance(module, Conv2d) for module in model.modules()):
+        return max(LEAST_BATCHES, CONVOLUTION_ENTRIES // (batch_size * X[:1].size))
+    return LEAST_BATCHES
 
 
 class Step:
@@ -31,7 +47,7 @@ class Step:
         compile: bool | None,
         rows: int,
         batch_size: int,
-        least_batches: int,
+        least: int,
     ) -> None:
         if compile not in (None, True, False):
             raise TypeError(f"compile must be True, False or None, not {compile!r}.")
@@ -44,7 +60,7 @@ class Step:
         self._is_waiting = compile is None and not is_in_transform
         if compile and not is_in_transform:
             self._attempt(MAX_TERMS)
-        elif self._is_waiting and self._batches >= least_batches:
+        elif self._is_waiting and self._batches >= least:
             self._attempt(QUICK_TERMS)
         self.note_steps(0)
 

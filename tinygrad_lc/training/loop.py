@@ -22,13 +22,11 @@ from tinygrad_lc.training.checks import (
     checked_data,
     checked_optimizer,
 )
-from tinygrad_lc.training.compiling import PAYING_STEPS, Step
+from tinygrad_lc.training.compiling import PAYING_STEPS, Step, least_batches
 from tinygrad_lc.training.prediction import outputs
 from tinygrad_lc.training.steps import Measure, prediction_step, train_step
 
 History = dict[str, list[float]]
-
-LEAST_BATCHES = 4  # in an epoch, for compiling to be tried
 
 
 def fit(
@@ -78,9 +76,12 @@ def fit(
     check_nothing_is_left_out(model, optimizer, cast(X[:2], dtype))
     full, rest = divmod(len(X), whole("batch_size", batch_size))
     joins_last = rest == 1 <= full and any(isinstance(m, BatchNorm) for m in model.modules())
-    step = Step(train_step, compile, len(X), batch_size, LEAST_BATCHES)
+    least = least_batches(model, optimizer, X, batch_size)
+    step = Step(train_step, compile, len(X), batch_size, least)
     if held_out:
-        validate = Step(prediction_step, compile, len(held_out[0]), batch_size, PAYING_STEPS)
+        # With no graph to keep, there is room for larger batches than in training.
+        val_size = max(batch_size, min(4 * batch_size, 128))
+        validate = Step(prediction_step, compile, len(held_out[0]), val_size, PAYING_STEPS)
     # The step that makes the moments differs from the rest. Its program would serve only once.
     is_first = type(optimizer).step is Optimizer.step and not _steps_taken(optimizer)
     run = step.eagerly if is_first else step
@@ -103,7 +104,7 @@ def fit(
                     means[name] += _measured(name, metric, output, targets) * len(x) / len(X)
                 bar.update()
             if held_out:
-                output = outputs(validate, model, held_out[0], batch_size)
+                output = outputs(validate, model, held_out[0], val_size)
                 for name, metric in {"loss": loss, **metrics}.items():
                     means[f"val_{name}"] = _measured(name, metric, output, held_out[1])
             if scheduler:
