@@ -23,6 +23,7 @@ class Parameter(Tensor):
     """
 
     __slots__ = ()
+    __hash__ = object.__hash__  # no Python call: a compiled step looks each one up many times
 
     def __init__(
         self,

@@ -60,7 +60,7 @@ def shuffled_batches(
     chunk_size = batch_size * max(1, CHUNK_BYTES // batch_bytes)
 
     def gathered(rows: np.ndarray) -> Any:
-        return [np.ascontiguousarray(cast(array[rows], dtype)) for array in (X, y)]
+        return [np.ascontiguousarray(cast(_taken(array, rows), dtype)) for array in (X, y)]
 
     for first in range(0, stop, chunk_size):
         inputs, targets = gathered(order[first : min(first + chunk_size, stop)])
@@ -68,6 +68,12 @@ def shuffled_batches(
             yield inputs[start : start + batch_size], targets[start : start + batch_size]
     if joins_last:
         yield gathered(order[stop:])
+
+
+def _taken(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`take` is quicker than an index, but first copies the whole of any other layout."""
+    is_plain = array.flags.c_contiguous and array.flags.aligned
+    return array.take(rows, axis=0) if is_plain else array[rows]
 
 
 def dtype_of(model: Module) -> np.dtype | None:
