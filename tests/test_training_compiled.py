@@ -82,7 +82,7 @@ def test_a_last_shorter_batch_gets_no_program_of_its_own(log):
 def test_what_cannot_pay_is_not_tried(log, monkeypatch):
     fit(network(), batch_size=32)
     fit(network(), compile=False)
-    fit(nn.Sequential(nn.Linear(2, 3), *[nn.Linear(3, 3) for _ in range(4)]))
+    fit(nn.Sequential(nn.Linear(2, 3), *[nn.Linear(3, 3) for _ in range(3)]))
     fit(nn.Sequential(nn.Conv2d(2, 3, 1), nn.Flatten()), X=X[..., None, None])
     tg.predict(network(), X, 8)
     tg.predict(network(), MANY, 8, compile=False)

@@ -22,8 +22,8 @@ from tinygrad_lc.places import user_frame
 from tinygrad_lc.transforms.run import open_runs
 
 LEAST_BATCHES = 4
-QUICK_TERMS = 650  # a trace of so many NumPy calls compiles in under 0.3 s
-QUICK_PARAMETERS = 8  # a step that trains more is longer than that, so it is not even traced
+QUICK_TERMS = 550  # a trace of so many NumPy calls compiles in under 0.3 s
+QUICK_PARAMETERS = 6  # a step that trains more is longer than that, so it is not even traced
 CONVOLUTION_ENTRIES = 2**21  # its loops are slow to compile, and win that back over so much input
 PAYING_STEPS = 1024  # compiling and the time that it saves both grow with the program
 MAX_TRACES_IN_A_ROW = 3
