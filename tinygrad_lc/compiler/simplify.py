@@ -34,7 +34,7 @@ _CONVERSIONS = {ASTYPE, COPY, RESHAPE, np.copy, np.array, np.asarray, np.reshape
 
 
 def simplify(program: Program) -> Program:
-    rules = [_spelled_one_way, _spread, _unchanged, _augmented, _without_out]
+    rules = [_spelled_one_way, _unsigned, _spread, _unchanged, _augmented, _without_out]
     return pruned(rewritten(pruned(program), rules))
 
 
@@ -190,6 +190,12 @@ def _without_out(term: Term) -> Term | None:
     if type(write) is not Write or not write.is_out or term.kwargs:
         return None
     return call(write.function, *term.args[1:]) if isinstance(write.function, np.ufunc) else None
+
+
+def _unsigned(term: Term) -> Term | None:
+    """`abs(-x)` as `abs(x)`."""
+    negated = (args := args_of(term, np.absolute)) and args_of(args[0], operator.neg)
+    return Term(np.absolute, negated, {}, term.form) if negated and term.dtype.kind == "f" else None
 
 
 def _spread(term: Term) -> Term | None:

@@ -76,7 +76,8 @@ def sigmoid(x: Array) -> Array:
     if type(x) is np.ndarray:
         with np.errstate(over="ignore"):  # 1 / inf is the right answer there
             return 1 / (1 + np.exp(-x))
-    return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
+    tail = np.exp(-np.abs(x))  # compiled, the rule shares this one exp
+    return np.maximum(tail, x >= 0) / (1 + tail)
 
 
 @sigmoid.backward("x")
