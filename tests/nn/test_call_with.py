@@ -3,7 +3,8 @@ import pytest
 
 import tinygrad_lc as tg
 from tinygrad_lc import nn
-from tinygrad_lc.nn.parameter import call_with, is_parameter
+from tinygrad_lc.nn.parameter import is_parameter
+from tinygrad_lc.transforms.replacing import call_with
 
 
 class Tied(nn.Module):

@@ -78,7 +78,7 @@ def test_tying_as_in_pytorch_is_translated():
     "copy_in", [nn.Parameter, lambda w: nn.Linear(2, 1, False).load_state_dict({"weight": w})]
 )
 def test_a_copy_that_would_drop_a_gradient_is_refused(copy_in, start):
-    with pytest.raises(TypeError, match=r"layer\.weight = w"):
+    with pytest.raises(TypeError, match=r"nn\.functional_call"):
         tg.grad(lambda w: copy_in(2 * w))(start)
     other = tg.tensor(np.ones((2, 1)), requires_grad=True)
 

@@ -13,8 +13,8 @@ from tinygrad_lc.arrays.snapshots import SMALL_BYTES
 from tinygrad_lc.check.subject import NoGradient, Variable, is_float
 from tinygrad_lc.engine.tensor import Tensor, value_of, wrap
 from tinygrad_lc.nn import Module
-from tinygrad_lc.nn.parameter import call_with
 from tinygrad_lc.transforms.argnums import ArgNums, positions
+from tinygrad_lc.transforms.replacing import call_with
 from tinygrad_lc.transforms.run import Input
 from tinygrad_lc.trees import Path, children, leaves, same_kind
 

@@ -14,6 +14,7 @@ from tinygrad_lc.nn.activations import (
     Tanh,
 )
 from tinygrad_lc.nn.convolution import AvgPool2d, Conv2d, MaxPool2d
+from tinygrad_lc.nn.functional_calls import functional_call
 from tinygrad_lc.nn.layers import Dropout, Embedding, Flatten, Identity, Linear
 from tinygrad_lc.nn.module import Module
 from tinygrad_lc.nn.normalization import BatchNorm1d, BatchNorm2d, LayerNorm

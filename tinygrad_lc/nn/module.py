@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -35,9 +34,11 @@ from tinygrad_lc.nn.parameter import (
 from tinygrad_lc.nn.pytorch import in_our_layout
 from tinygrad_lc.nn.rosters import enrol
 from tinygrad_lc.scopes import stage
+from tinygrad_lc.transforms.replacing import is_replaced
 from tinygrad_lc.trees import dotted
 
 _switching: set[tuple[int, int]] = set()  # the threads and modules whose train() is under way
+borrowers: dict[int, int] = {}  # for each module whose buffers are replaced, the thread that did it
 
 
 class IncompatibleKeys(NamedTuple):
@@ -49,7 +50,8 @@ class Module(Holder):
     """Subclass it, put layers and parameters in attributes, lists or dicts, write `forward`."""
 
     training = Mode()
-    _buffers: Mapping[str, bool] = MappingProxyType({})  # each name, and whether it is saved
+    _opens_as_dict = True  # how the transforms know a module
+    _buffers: Mapping[str, bool] = {}  # each name, and whether it is saved
     _shown: tuple[str, ...] = ()  # the settings that the summary prints
     _transposed: tuple[str, ...] = ()  # the parameters that PyTorch keeps the other way round
 
@@ -65,6 +67,11 @@ class Module(Holder):
         raise NotImplementedError(f"{type(self).__name__} needs a method forward(self, x).")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if borrowers and borrowers.get(id(self)) not in (None, threading.get_ident()):
+            raise RuntimeError(
+                "Another thread's functional_call has replaced this module's buffers. Give each "
+                "thread a copy.deepcopy of the model."
+            )
         with stage(type(self).__name__):
             return self.forward(*args, **kwargs)
 
@@ -264,7 +271,13 @@ class Module(Holder):
                 if is_differentiated(state_dict[key]):
                     raise LostGradientError(
                         f"load_state_dict copies values, which would drop the gradient of {key!r}. "
-                        "Inside tg.grad, assign each tensor itself, as in `layer.weight = w`."
+                        "Inside tg.grad, write nn.functional_call(model, state, x), or pass the "
+                        "model itself: tg.grad(loss)(model, x)."
+                    )
+                if is_replaced(old):
+                    raise RuntimeError(
+                        f"{key!r} cannot be loaded inside a transform or a functional_call of its "
+                        "module. Load it outside, or write nn.functional_call(model, state, x)."
                     )
                 array = saved_array(repr(key), state_dict[key], old.shape, None)
                 if not (assign and array.dtype.kind == "f"):

@@ -1,6 +1,6 @@
 """The tensors that a model learns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -8,12 +8,10 @@ from numpy.typing import DTypeLike
 
 from tinygrad_lc import randomness
 from tinygrad_lc.arrays.conversion import LostGradientError, is_tracked
-from tinygrad_lc.engine.graph import Array, Node, ancestors
-from tinygrad_lc.engine.tensor import Tensor, hold, node_of, set_gradient, unwrap, wrap
+from tinygrad_lc.engine.graph import ancestors
+from tinygrad_lc.engine.tensor import Tensor, hold, node_of, set_gradient, unwrap
+from tinygrad_lc.transforms.replacing import is_replaced
 from tinygrad_lc.transforms.run import open_runs
-from tinygrad_lc.trees import map_leaves
-
-_replaced: set[int] = set()  # the parameters that hold another tensor's value, in `call_with`
 
 
 class Parameter(Tensor):
@@ -35,7 +33,8 @@ class Parameter(Tensor):
         if is_differentiated(data) and requires_grad:
             raise LostGradientError(
                 "nn.Parameter(w) copies the values of w, which would drop its gradient. Inside "
-                "tg.grad, assign w itself, as in `layer.weight = w`. For a copy, pass w.detach()."
+                "tg.grad, write nn.functional_call(layer, {'weight': w}, x), or pass the model "
+                "itself: tg.grad(loss)(model, x). For a copy, pass w.detach()."
             )
         if isinstance(data, Tensor):
             data = data.numpy()
@@ -50,8 +49,7 @@ class Parameter(Tensor):
 
 def is_parameter(item: Any) -> TypeGuard[Tensor]:
     return isinstance(item, Parameter) or (
-        isinstance(item, Tensor)
-        and (id(item) in _replaced or (item.requires_grad and item.is_leaf))
+        isinstance(item, Tensor) and (is_replaced(item) or (item.requires_grad and item.is_leaf))
     )
 
 
@@ -99,33 +97,3 @@ def carry_out(assignments: Callable[[], object]) -> None:
     except BaseException:
         assignments()
         raise
-
-
-def call_with(replacements: Mapping[Tensor, Any], f: Callable[..., Any], *args: Any) -> Any:
-    """`f(*args)`, while each parameter stands for its replacement, which gets its gradient.
-
-    `f` may reach a parameter through a model, a closure or two tied layers. So each stays the same
-    object, and only holds the other's value and node until the call is over.
-    """
-    new = [(p, *unwrap(other), None) for p, other in replacements.items()]
-    old = [(p, *unwrap(p), p.grad) for p in replacements]
-    ours = set(map(id, replacements)) - _replaced  # the rest are an outer call's
-    try:
-        _replaced.update(ours)
-        for state in new:
-            _hold(*state)
-        return map_leaves(_as_it_is_now, f(*args))
-    finally:
-        for state in old:
-            _hold(*state)
-        _replaced.difference_update(ours)
-
-
-def _hold(parameter: Tensor, value: Array, node: Node | None, gradient: Any) -> None:
-    hold(parameter, value, node)
-    set_gradient(parameter, gradient)
-
-
-def _as_it_is_now(item: Any) -> Any:
-    """A result may be a parameter, or a view of one, which is about to change back."""
-    return wrap(*unwrap(item)) if isinstance(item, Tensor) else item

@@ -12,7 +12,8 @@ from tinygrad_lc.engine.tensor import Tensor, node_of, value_of
 from tinygrad_lc.places import location
 from tinygrad_lc.scopes import Reading, readings
 from tinygrad_lc.transforms.argnums import ArgNums, positions
-from tinygrad_lc.transforms.run import Function, Run
+from tinygrad_lc.transforms.modules import OnArrays, is_module
+from tinygrad_lc.transforms.run import Function, Run, open_runs
 from tinygrad_lc.trees import leaves, with_leaves
 
 
@@ -34,6 +35,12 @@ def run_on(f: Function, argnums: ArgNums, has_aux: bool, args: Any, kwargs: Any)
 
 def checked_run(f: Function, primals: Sequence[Any], has_aux: bool, others: Any = ()) -> Run:
     """A run whose zeros are real. `others` are the arguments that are not differentiated."""
+    if any(map(is_module, leaves(primals))):
+        on_arrays = OnArrays(f, primals, others)
+        run = checked_run(on_arrays, on_arrays.primals, has_aux, others)
+        if run.is_nested and not open_runs.get():
+            on_arrays.tie(run.inputs)
+        return run
     run = Run(f, primals, has_aux)
     if any(reading.how for reading in run.readings):
         _refuse_lost_results(run, f, has_aux)
@@ -125,8 +132,8 @@ def _refuse_closure(run: Run, others: Any, results: list[Node], outside: list[No
         raise LostGradientError(
             "The function ignores an argument that it is differentiated by, and reads a tracked "
             "tensor from outside instead, such as a model's parameter. So that gradient would be "
-            "0. Compute the result from the argument, or call .backward() on it and read the "
-            "parameters' .grad."
+            "0. Compute the result from the argument: pass the model itself, as in "
+            "tg.grad(loss)(model, x), or write nn.functional_call(model, parameters, x)."
         )
 
 

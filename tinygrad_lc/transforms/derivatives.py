@@ -9,7 +9,7 @@ import numpy as np
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.transforms.argnums import ArgNums, check_call
 from tinygrad_lc.transforms.cutoffs import checked_run, run_on
-from tinygrad_lc.transforms.run import Function, Run
+from tinygrad_lc.transforms.run import Function
 
 
 def value_and_grad(
@@ -76,5 +76,5 @@ def hvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
     """
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("hvp takes tuples of primals and tangents, as in hvp(f, (x,), (v,)).")
-    products = Run(grad(f, range(len(primals))), primals).pullback(tuple(tangents))
+    products = checked_run(grad(f, range(len(primals))), primals, False).pullback(tuple(tangents))
     return products[0] if len(primals) == 1 else products

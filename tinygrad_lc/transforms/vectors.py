@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from tinygrad_lc.arrays.operands import operand
 from tinygrad_lc.arrays.standins import as_array
 from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.transforms.modules import as_argument, opened
 from tinygrad_lc.trees import leaves, with_leaves
 
 
@@ -33,9 +34,10 @@ def split(vector: Array, likes: Sequence[Array]) -> list[Array]:
 def flatten(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
     """All the leaves as one float64 vector, as SciPy's optimisers want, and the way back.
 
-    Dicts go in their own order, not sorted as in JAX.
+    Dicts go in their own order, not sorted as in JAX. A module goes as its gradient does.
     The way back is differentiable, and restores shapes and floating-point dtypes.
     """
+    tree = opened(tree, as_argument)
     arrays = [leaf if hasattr(leaf, "dtype") else as_array(leaf) for leaf in leaves(tree)]
     for array in arrays:
         if array.dtype.kind == "c":

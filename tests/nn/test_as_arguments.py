@@ -1,0 +1,289 @@
+"""Modules given to the transforms, to flatten and to functional_call."""
+
+import contextvars
+import copy
+import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+
+import tinygrad_lc as tg
+from tinygrad_lc import nn
+
+X, Y = np.random.default_rng(0).normal(size=(2, 6, 2))
+
+
+def network(*middle):
+    tg.seed(0)
+    return nn.Sequential(nn.Linear(2, 3), *middle, nn.Tanh(), nn.Linear(3, 2)).to(np.float64)
+
+
+def loss(model, x=X, y=Y):
+    return np.mean((model(x) - y) ** 2)
+
+
+def plain_loss(p, x=X, y=Y):
+    out = np.tanh(x @ p["0.weight"] + p["0.bias"]) @ p["2.weight"] + p["2.bias"]
+    return np.mean((out - y) ** 2)
+
+
+def by_backward(model, f=loss):
+    f(model := copy.deepcopy(model)).backward()
+    return {name: p.grad for name, p in model.named_parameters() if p.requires_grad}
+
+
+def assert_same(found, expected):
+    def compare(a, b):
+        assert isinstance(a, np.ndarray | np.generic)
+        np.testing.assert_allclose(a, b, rtol=1e-10, atol=1e-13)
+
+    tg.tree_map(compare, found, expected)
+
+
+class Power(nn.Module):
+    def __init__(self):
+        self.w = nn.Parameter(np.array([1.0, 2.0]))
+        self.again = [self.w]
+        self.reversed = self.w[::-1]
+        self.times_w = lambda x: x * self.w
+
+    def forward(self, x=1.0):
+        return np.sum(self.times_w(x) * self.again[0] * self.reversed[::-1])
+
+
+# ---- the transforms
+
+
+def test_the_gradient_is_a_dict_of_arrays_and_the_model_is_untouched():
+    model = network()
+    expected = by_backward(model)
+    model[0].bias.grad = np.ones(3)
+    gradient = tg.grad(loss)(model)
+    assert list(gradient) == ["0.weight", "0.bias", "2.weight", "2.bias"]
+    assert_same(gradient, expected)
+    assert (model[0].weight.grad, model[0].bias.grad.tolist()) == (None, [1, 1, 1])
+    assert all(type(p) is nn.Parameter and p.is_leaf for p in model.parameters())
+
+
+TRANSFORMS = {
+    "value_and_grad": lambda f, p, v: tg.value_and_grad(f)(p),
+    "vjp": lambda f, p, v: tg.vjp(f, p)[1](2.0),
+    "jvp": lambda f, p, v: tg.jvp(f, (p,), (v,)),
+    "hvp": lambda f, p, v: tg.hvp(f, (p,), (v,)),
+    "jacobian": lambda f, p, v: tg.jacobian(lambda p: f(p) * np.arange(60.0))(p),
+    "hessian": lambda f, p, v: tg.hessian(f)(p),
+    "argnums": lambda f, p, v: tg.grad(f, (1, 0))(p, X),
+    "tree": lambda f, p, v: tg.grad(lambda t: t["k"] * f(t["m"][0]))({"m": [p], "k": 2.0}),
+    "by the data": lambda f, p, v: tg.grad(lambda x: tg.grad(f)(p, x)["0.bias"].sum())(X),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+@pytest.mark.parametrize("compiled", [False, True])
+def test_every_transform_agrees_with_the_same_function_of_arrays(name, compiled):
+    model, transform = network(), TRANSFORMS[name]
+
+    def of_model(model, v):
+        return transform(loss, model, v)
+
+    f = tg.compile(of_model) if compiled else of_model
+    for _ in range(2):
+        state = model.state_dict()
+        v = tg.tree_map(np.cos, state)
+        assert_same(f(model, v), transform(plain_loss, state, v))
+        model.load_state_dict(v)
+    assert not compiled or (f.traces, f.eager_calls) == (1, 0)
+    assert all(p.grad is None for p in model.parameters())
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tg.compile])
+def test_maml_is_of_second_order(wrap):
+    def adapted(model):
+        fast = tg.tree_map(lambda p, g: p - 0.5 * g, model, tg.grad(loss)(model))
+        return np.mean((nn.functional_call(model, fast, Y) - X) ** 2)
+
+    def plainly(p):
+        return plain_loss(tg.tree_map(lambda p, g: p - 0.5 * g, p, tg.grad(plain_loss)(p)), Y, X)
+
+    model = network()
+    assert_same(wrap(tg.grad(adapted))(model), tg.grad(plainly)(model.state_dict()))
+    assert tg.gradcheck(adapted, model)
+
+
+def test_a_tied_parameter_gets_all_its_paths_once():
+    model = Power()
+    assert_same(tg.grad(lambda m: m(2.0))(model), {"w": [6, 24]})
+    model().backward()
+    assert model.w.grad.tolist() == [3, 12]
+
+
+def test_frozen_parameters_are_left_out_also_when_compiled():
+    model, compiled = network(), tg.compile(tg.grad(loss))
+    assert len(compiled(model)) == 4
+    model[0].requires_grad_(False)
+    for gradient in (tg.grad(loss)(model), compiled(model)):
+        assert list(gradient) == ["2.weight", "2.bias"]
+        assert_same(gradient, by_backward(model))
+    assert tg.flatten(model)[0].size == 8
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tg.compile])
+def test_batch_statistics_are_updated_once(wrap):
+    model, other = network(nn.BatchNorm1d(3)), network(nn.BatchNorm1d(3))
+    wrap(tg.grad(loss))(model)
+    other(X)
+    assert_same(model.state_dict(), other.state_dict())
+
+
+def test_a_result_that_is_tracked_leads_back_to_the_module_too():
+    model, scale = Power(), tg.tensor(2.0, requires_grad=True)
+    tg.grad(lambda m: m(scale))(model)["w"].sum().backward()
+    assert (scale.grad, model.w.grad.tolist()) == (15, [12, 24])
+
+
+def test_a_parameter_in_two_arguments_is_refused():
+    model = network()
+    for other in (model, model[:1], [model[0].bias]):
+        with pytest.raises(ValueError, match="also in another argument"):
+            tg.grad(lambda a, b: loss(a))(model, other)
+    with pytest.raises(ValueError, match="in one Module"):
+        tg.grad(lambda pair: loss(pair[0]))((model, model[:1]))
+
+
+def test_loading_the_model_inside_is_refused_and_leaves_no_trace():
+    model = network()
+    state = model.state_dict()
+    with pytest.raises(RuntimeError, match="cannot be loaded"):
+        tg.grad(lambda m: m.load_state_dict(tg.tree_map(np.cos, state)))(model)
+    assert_same(model.state_dict(), state)
+    assert type(model[0].weight) is nn.Parameter
+
+
+def test_errors_name_the_fix():
+    model = network()
+    for f in (lambda p: loss(model), model.load_state_dict, lambda p: nn.Parameter(p["0.bias"])):
+        with pytest.raises(tg.LostGradientError, match="functional_call") as caught:
+            tg.grad(f)(model.state_dict())
+        assert "tg.grad(loss)(model, x)" in str(caught.value)
+
+
+# ---- threads
+
+
+def test_threads_differentiate_train_and_copy_one_model_at_once():
+    model, barrier = network(), threading.Barrier(4, timeout=30)
+
+    def in_step(m, x):
+        barrier.wait()
+        result = loss(m, x)
+        barrier.wait()
+        return result
+
+    def plainly():
+        barrier.wait()
+        loss(model).backward()
+        saved = pickle.loads(pickle.dumps(model))
+        barrier.wait()
+        return saved
+
+    expected = by_backward(model)
+    with ThreadPoolExecutor(4) as pool:
+        tasks = [pool.submit(tg.grad(in_step), model, k * X) for k in range(3)]
+        saved = pool.submit(plainly).result()
+    for k, task in enumerate(tasks):
+        assert_same(task.result(), tg.grad(plain_loss)(model.state_dict(), k * X))
+    assert_same({name: p.grad for name, p in model.named_parameters()}, expected)
+    assert type(saved[0].weight) is type(model[0].weight) is nn.Parameter
+
+
+def test_a_worker_needs_the_context_and_is_refused_without_it():
+    model = network()
+    with ThreadPoolExecutor(1) as pool:
+        found = tg.grad(lambda m: pool.submit(contextvars.copy_context().run, loss, m).result())
+        assert_same(found(model), by_backward(model))
+        with pytest.raises(RuntimeError, match="copy_context"):
+            tg.grad(lambda m: loss(m) + pool.submit(loss, m).result())(model)
+        outer = nn.Sequential(lambda x: pool.submit(model, x).result())
+        outer.inner = model
+        with tg.no_grad(), pytest.raises(RuntimeError, match="copy_context"):
+            nn.functional_call(outer, {"inner.0.bias": np.ones(3)}, X)
+
+
+def test_replaced_buffers_are_not_shown_to_another_thread():
+    norm = nn.BatchNorm1d(2)
+    with ThreadPoolExecutor(1) as pool:
+        model = nn.Sequential(norm, lambda x: pool.submit(norm, x).result())
+        with pytest.raises(RuntimeError, match="buffers"):
+            nn.functional_call(model, {"0.running_mean": np.ones(2)}, X)
+    assert norm.running_mean.tolist() == [0, 0]
+
+
+# ---- flatten and functional_call
+
+
+def test_scipy_fits_a_network_either_way():
+    model = network()
+    start, unflatten = tg.flatten(model)
+    assert type(start) is np.ndarray
+
+    def misfit(vector):
+        return np.mean((nn.functional_call(model, unflatten(vector), X) - np.tanh(X)) ** 2)
+
+    gradient = tg.grad(loss)(model, X, np.tanh(X))
+    assert_same(tg.flatten(gradient)[0], tg.grad(misfit)(start))
+    model.load_state_dict(unflatten(minimize(tg.value_and_grad(misfit), start, jac=True).x))
+    assert loss(model, X, np.tanh(X)).item() < 1e-5
+
+
+def test_flatten_inside_a_transform_is_followed():
+    assert_same(tg.grad(lambda m: np.sum(tg.flatten(m)[0] ** 2))(Power()), {"w": [2, 4]})
+
+
+def test_functional_call_takes_either_name_of_a_tied_parameter():
+    model, w = Power(), tg.tensor([3.0, 4.0], requires_grad=True)
+    nn.functional_call(model, {"again.0": w}, kwargs={"x": 2.0}).backward()
+    assert (w.grad.tolist(), model.w.grad) == ([54, 96], None)
+    assert nn.functional_call(model, {"w": [3, 4]}, (model.w,)).item() == 155
+    assert nn.functional_call(model, {"w": model.w.detach()}).requires_grad is False
+    assert model().item() == 9
+
+
+def test_functional_call_updates_the_buffers_that_it_is_given():
+    model, other = network(nn.BatchNorm1d(3)), network(nn.BatchNorm1d(3))
+    before, state = model.state_dict(), tg.tree_map(lambda x: np.array(x + 1), model.state_dict())
+    other.load_state_dict(state)
+    assert_same(nn.functional_call(model, state, X, strict=True).numpy(), other(X).numpy())
+    assert_same(state, other.state_dict())
+    assert_same(model.state_dict(), before)
+    compiled = tg.compile(lambda state: nn.functional_call(model, state, X).detach())
+    model.eval()
+    assert_same(compiled(state).numpy(), other.eval()(X).numpy())
+    assert_same(model.state_dict(), before)
+
+
+@pytest.mark.parametrize(
+    ("values", "strict", "message"),
+    [
+        ({"v": np.ones(2)}, False, "no parameter or buffer 'v'"),
+        ({"w": np.ones(3)}, False, r"'w' has shape \(2,\)"),
+        ({"w": np.ones(2), "again.0": np.zeros(2)}, False, "tied"),
+        (({"w": np.ones(2)}, {"w": np.ones(2)}), False, "two dicts"),
+        ({}, True, r"needs values for \['w'\]"),
+        (np.ones(2), False, "dict by name"),
+    ],
+)
+def test_functional_call_refuses(values, strict, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        nn.functional_call(Power(), values, strict=strict)
+
+
+def test_tree_map_keeps_the_structure_and_checks_it():
+    assert tg.tree_map(max, {"a": (1, None), "b": [4]}, {"b": [2], "a": (3, None)}) == {
+        "a": (3, None),
+        "b": [4],
+    }
+    with pytest.raises(ValueError, match="Structures differ"):
+        tg.tree_map(max, network(), {"0.weight": 1})
