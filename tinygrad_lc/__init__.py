@@ -14,6 +14,7 @@ from tinygrad_lc.scopes import no_grad, stage
 from tinygrad_lc.transforms.derivatives import grad, hvp, jvp, value_and_grad, vjp
 from tinygrad_lc.transforms.jacobians import hessian, jacobian
 from tinygrad_lc.transforms.modules import tree_map
+from tinygrad_lc.transforms.scan import scan
 from tinygrad_lc.transforms.vectors import flatten
 
 if TYPE_CHECKING:  # so that editors and type checkers know the lazy names

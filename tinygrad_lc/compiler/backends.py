@@ -1,9 +1,10 @@
 """The two ways to run a program: as machine code, or as NumPy calls."""
 
 import importlib.util
+from dataclasses import replace
 
 from tinygrad_lc._extras import needs_extra
-from tinygrad_lc.compiler.program import Program
+from tinygrad_lc.compiler.program import Program, Repeat, substituted
 from tinygrad_lc.compiler.simplify import with_own_results
 from tinygrad_lc.compiler.tune import folded, tune
 
@@ -21,10 +22,18 @@ def chosen_backend(wanted: str | None) -> str:
     return wanted or ("native" if has_native() else "numpy")
 
 
-def prepared(program: Program, backend: str) -> Program:
+def prepared(program: Program, backend: str, is_body: bool = False) -> Program:
     """The program that the runner should write out."""
-    if backend == "numpy":
-        return with_own_results(tune(program))
-    from tinygrad_lc.compiler.native.kernels import with_kernels
+    program = tune(program) if backend == "numpy" else folded(program)
+    if not is_body:  # a loop never writes to its carries, and copies its ys
+        program = with_own_results(program)
+    if backend == "native":
+        from tinygrad_lc.compiler.native.kernels import with_kernels
 
-    return with_kernels(with_own_results(folded(program)))
+        program = with_kernels(program)
+    loops = {
+        term: term.like(replace(repeat, body=prepared(repeat.body, backend, True)), term.args)
+        for term in program
+        if type(repeat := term.function) is Repeat
+    }
+    return substituted(program, loops) if loops else program

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,11 +50,35 @@ class Term:
         self.function, self.args, self.kwargs, self.form = function, args, kwargs, form
         self.shape, self.dtype = form.shape, form.dtype
         self.operands = [part for part in parts_of((args, kwargs)) if type(part) is Term]
-        varies = function is INPUT or (type(function) in (Opaque, Draw) and function.may_vary)
+        varies = function is INPUT or (
+            type(function) in (Opaque, Draw, Repeat) and function.may_vary
+        )
         self.is_constant: bool = not varies and all(t.is_constant for t in self.operands)
+
+    def like(self, function: Any, args: Any, kwargs: dict[str, Any] | None = None) -> "Term":
+        """Another way to the same value, under the same name and stage."""
+        return Term(function, args, kwargs or {}, self.form).described_as(self)
+
+    def described_as(self, other: "Term") -> "Term":
+        self.name, self.hint, self.stage = other.name, other.hint, other.stage
+        self.is_backward, self.silenced = other.is_backward, other.silenced
+        return self
 
 
 Program = list[Term]
+
+
+def substituted(terms: Program, new: dict[Term, Term]) -> Program:
+    """The terms, reading each key of `new` from its value. Those that change are added to `new`."""
+
+    def current(item: Any) -> Any:
+        return new.get(item, item) if type(item) is Term else item
+
+    for old in terms:
+        term = current(old)
+        if any(current(operand) is not operand for operand in term.operands):
+            new[old] = term.like(term.function, *map_nested(current, (term.args, term.kwargs)))
+    return [*map(current, terms)]
 
 
 class Method(NamedTuple):
@@ -114,6 +139,43 @@ class Draw:
 
     def __call__(self, *args: Any) -> Any:
         return self.function(*args)
+
+
+@dataclass(eq=False)
+class Repeat:
+    """A loop, from `(*first carries, *xs, *invariants)` to `(*last carries, *stacked ys)`.
+
+    The body's inputs are the carries, a slice of each of xs, and the invariants, and it reads no
+    other term from outside. It returns `(new carries, ys)`.
+    """
+
+    body: Program
+    carries: int
+    slices: int
+    length: int
+    reverse: bool
+
+    may_vary = True  # so that it never runs while compiling
+
+    @property
+    def inputs(self) -> list[Term]:
+        return [term for term in self.body if term.function is INPUT]
+
+    @property
+    def outputs(self) -> tuple[tuple[Term, ...], tuple[Term, ...]]:
+        return self.body[-1].args[0]
+
+
+def draws(term: Term) -> bool:
+    """Whether it moves the random stream on."""
+    function = term.function
+    return type(function) is Draw or (type(function) is Repeat and any(map(draws, function.body)))
+
+
+def loop_of(term: Term) -> Term | None:
+    """The loop that this term is a result of."""
+    source = term.args[0] if term.function is operator.getitem else None
+    return source if type(source) is Term and type(source.function) is Repeat else None
 
 
 # ---- guards. When one fails the call is made again eagerly, which gives the careful pass over a

@@ -21,8 +21,10 @@ from tinygrad_lc.compiler.program import (
     Draw,
     Opaque,
     Program,
+    Repeat,
     Term,
     Write,
+    draws,
     elementwise_ufunc,
     overwritable,
     require_outline,
@@ -114,7 +116,7 @@ class Runner(Emitter):
             self.lines.append(f"errstate = {variable}.get()")
             start.append(f"{variable}.set({self.literal(_WATCHFUL)})")
             finish.append(f"{variable}.set(errstate)")
-        if any(type(term.function) is Draw for term in program):
+        if any(map(draws, program)):
             stream = f"{self.literal(randomness.training.bit_generator)}.state"
             self.lines.append(f"random_state = {stream}")
             undo.append(f"{stream} = random_state")
@@ -149,23 +151,50 @@ class Runner(Emitter):
                 self.lines.append(f"if not ({condition}): return MISMATCH")
         return late
 
-    def _compute(self, program: Program) -> None:
+    def _compute(self, program: Program, indent: str = "    ") -> None:
         spent = overwritable(program, {term: n for n, term in enumerate(program)})
         last_user = {operand: term for term in program for operand in term.operands}
-        for n, term in enumerate(program[:-1]):
+        for term in program[:-1]:
             if term.function is CONSTANT:
                 self.names[term] = self.literal(term.args[0])
             elif term.function is not INPUT:
-                self.names[term] = f"v{n}"
-                reusable = [operand for operand in term.operands if (term, operand) in spent]
-                line = self._guard(term) or f"v{n} = {self._computation(term, reusable)}"
-                self.lines.append(f"    {line}")
+                name = self.names[term] = f"v{len(self.lines)}"
+                if type(term.function) is Repeat:
+                    line = f"{name} = {self._loop(term, indent)}"
+                else:
+                    reusable = [operand for operand in term.operands if (term, operand) in spent]
+                    line = self._guard(term) or f"{name} = {self._computation(term, reusable)}"
+                self.lines.append(indent + line)
                 self.scope["silenced"][len(self.lines)] = term.silenced
                 self.lines += [
-                    f"    del {self.names[t]}"  # so that the next large array gets warm memory
+                    f"{indent}del {self.names[t]}"  # so that the next large array gets warm memory
                     for t in dict.fromkeys(term.operands)
                     if last_user[t] is term and math.prod(t.shape) > 256 and t.operands
                 ]
+
+    def _loop(self, term: Term, indent: str) -> str:
+        """Write a `Repeat` as a `for`, and give the text of its results."""
+        repeat, loop = term.function, f"loop{len(self.lines)}"
+        (new, ys), inputs = repeat.outputs, repeat.inputs
+        self.names |= {x: f"{loop}_{n}" for n, x in enumerate(inputs)}
+        stacks = [f"{loop}_ys{n}" for n in range(len(ys))]
+        carries, before, first = [self.names[x] for x in inputs[: repeat.carries]], [], []
+        for n, (x, arg) in enumerate(zip(inputs, term.args, strict=True)):
+            if repeat.carries <= n < repeat.carries + repeat.slices:
+                first.append(f"    {self.names[x]} = {self.text(arg)}[{loop}]")
+            else:
+                before.append(f"{self.names[x]} = {self.text(arg)}")
+        for stack, y in zip(stacks, ys, strict=True):
+            before.append(
+                f"{stack} = {self.call(np.empty, [(repeat.length, *y.shape), y.dtype], {})}"
+            )
+        steps = self.literal(range(repeat.length)[:: -1 if repeat.reverse else 1])
+        self.lines += [indent + line for line in [*before, f"for {loop} in {steps}:", *first]]
+        self._compute(repeat.body, indent + "    ")
+        last = [f"{stack}[{loop}] = {self.text(y)}" for stack, y in zip(stacks, ys, strict=True)]
+        last.append(f"{', '.join(carries)} = {', '.join(map(self.text, new))}" if new else "pass")
+        self.lines += [f"{indent}    {line}" for line in last]
+        return f"[{', '.join([*carries, *stacks])}]"
 
     def _guard(self, term: Term) -> str | None:
         """The simplest guards, without a call."""
@@ -206,6 +235,8 @@ def _may_call_numpy(term: Term) -> bool:
     function = term.function
     if function in (INPUT, CONSTANT, RETURN, operator.getitem, as_tensor) or _is_kernel(function):
         return False
+    if type(function) is Repeat:
+        return any(map(_may_call_numpy, function.body))
     is_python = term.dtype is None and all(t.form.kind in _NUMBERS for t in term.operands)
     return not (type(function) is Draw or (is_python and type(function) is not Opaque))
 

@@ -1,7 +1,9 @@
 """Rewrites that make a program shorter, whatever is to run it."""
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,10 +21,13 @@ from tinygrad_lc.compiler.program import (
     SET_ITEM,
     Draw,
     Program,
+    Repeat,
     Term,
     Write,
     form_of,
     is_fresh,
+    loop_of,
+    substituted,
 )
 from tinygrad_lc.trees import map_nested
 
@@ -35,7 +40,7 @@ _CONVERSIONS = {ASTYPE, COPY, RESHAPE, np.copy, np.array, np.asarray, np.reshape
 
 def simplify(program: Program) -> Program:
     rules = [_spelled_one_way, _unsigned, _spread, _unchanged, _augmented, _without_out]
-    return pruned(rewritten(pruned(program), rules))
+    return pruned(rewritten(pruned(program), [*rules, constants_inside]))
 
 
 def rewritten(program: Program, rules: Sequence[Rule]) -> Program:
@@ -50,10 +55,10 @@ def rewritten(program: Program, rules: Sequence[Rule]) -> Program:
             term = old
             if any(settle(operand) is not operand for operand in old.operands):
                 args, kwargs = map_nested(settle, (old.args, old.kwargs))
-                term = _inherit(Term(old.function, args, kwargs, old.form), old)
+                term = old.like(old.function, args, kwargs)
             for rule in rules:
                 if (better := rule(term)) and better.form == term.form:
-                    term = settle(better if better in settled else _inherit(better, old))
+                    term = settle(better if better in settled else better.described_as(old))
                     break
             else:
                 term = by_meaning.setdefault(_meaning(term), term)
@@ -64,12 +69,6 @@ def rewritten(program: Program, rules: Sequence[Rule]) -> Program:
     for term in program:
         settle(term)
     return list(by_meaning.values())
-
-
-def _inherit(new: Term, old: Term) -> Term:
-    new.name, new.hint, new.stage = old.name, old.hint, old.stage
-    new.is_backward, new.silenced = old.is_backward, old.silenced
-    return new
 
 
 def _meaning(term: Term) -> Any:
@@ -95,10 +94,41 @@ def _hashable(item: Any) -> Any:
 def pruned(program: Program, keep_checks: bool = True) -> Program:
     """Without the terms that nothing needs."""
     needed = {term for term in program if term.function in (INPUT, RETURN)}
+    results: dict[Term, list[Term]] = defaultdict(list)  # of each loop, those that are needed
+    narrower: dict[Term, Term] = {}
     for term in reversed(program):
         if term in needed or (keep_checks and _can_fail(term)):
-            needed.update([term, *term.operands])
-    return [term for term in program if term in needed]
+            if loop := loop_of(term):
+                results[loop].append(term)
+            elif type(term.function) is Repeat:
+                narrower |= _narrowed(term, results[term], keep_checks)
+            needed.update([term, *narrower.get(term, term).operands])
+    program = [term for term in program if term in needed]
+    return substituted(program, narrower) if narrower else program
+
+
+def _narrowed(loop: Term, results: list[Term], keep_checks: bool) -> dict[Term, Term]:
+    """A loop that computes only these results, and the results as they are taken from it."""
+    repeat, wanted = loop.function, {result.args[1] for result in results}
+    outputs, count = [*repeat.outputs[0], *repeat.outputs[1]], repeat.carries
+    while True:  # a carry is also needed if the body reads it
+        kept = sorted(wanted)
+        carries = tuple(outputs[n] for n in kept if n < count)
+        end = repeat.body[-1].like(
+            RETURN, ((carries, tuple(outputs[n] for n in kept if n >= count)),)
+        )
+        body = pruned([*repeat.body[:-1], end], keep_checks)
+        read = {operand for term in body for operand in term.operands}
+        used = [n for n, x in enumerate(repeat.inputs) if x in read or (n < count and n in wanted)]
+        if wanted.issuperset(n for n in used if n < count):
+            break
+        wanted.update(n for n in used if n < count)
+    unused = {x for n, x in enumerate(repeat.inputs) if n not in used}
+    body = [term for term in body if term not in unused]
+    slices = sum(count <= n < count + repeat.slices for n in used)
+    narrow = replace(repeat, body=body, carries=len(carries), slices=slices)
+    taken = {x: x.like(operator.getitem, (loop, kept.index(x.args[1]))) for x in results}
+    return {loop: loop.like(narrow, tuple(loop.args[n] for n in used)), **taken}
 
 
 def _can_fail(term: Term) -> bool:
@@ -109,6 +139,8 @@ def _can_fail(term: Term) -> bool:
         return not term.is_constant
     if type(term.function) is Draw:  # which moves the stream on
         return True
+    if type(term.function) is Repeat:
+        return any(map(_can_fail, term.function.body))
     return term.function in GUARDS or (term.form.kind is float and not term.is_constant)
 
 
@@ -182,6 +214,19 @@ def _spelled_one_way(term: Term) -> Term | None:
     if function is np.reshape and len(args) == 2:
         return Term(RESHAPE, args, {}, term.form)
     return None
+
+
+def constants_inside(term: Term) -> Term | None:
+    """A loop's body, with the constants that it was given written into it."""
+    if type(repeat := term.function) is not Repeat:
+        return None
+    pairs = [*zip(repeat.inputs, term.args, strict=True)]
+    invariants = pairs[repeat.carries + repeat.slices :]
+    known = {x: x.like(CONSTANT, arg.args) for x, arg in invariants if arg.function is CONSTANT}
+    if not known:
+        return None
+    args = tuple(arg for x, arg in pairs if x not in known)
+    return term.like(replace(repeat, body=simplify(substituted(repeat.body, known))), args)
 
 
 def _without_out(term: Term) -> Term | None:

@@ -23,8 +23,10 @@ from tinygrad_lc.compiler.program import (
     Draw,
     Opaque,
     Program,
+    Repeat,
     Term,
     Write,
+    loop_of,
     overwritable,
 )
 from tinygrad_lc.compiler.purity import is_immutable
@@ -35,7 +37,8 @@ from tinygrad_lc.trees import parts_of
 MAX_INLINED = 4  # calls in one expression that becomes part of another
 _HOMES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks", "scipy.special", "math")
 _RESERVED = {"np", "math", "scipy", "abs", "round", "divmod", "slice", "range", "complex", "int"}
-_RESERVED |= {"float", "bool", "str", "tinygrad_lc"}
+_RESERVED |= {"float", "bool", "str", "tinygrad_lc", "reversed"}
+_STATEMENTS = (Write, Opaque, Draw, Repeat)
 
 
 def source(function: Callable[..., Any], program: Program, arguments: Any) -> str:
@@ -54,12 +57,15 @@ class Source(Emitter):
         # A term that has no name and one use is written out where it is used.
         uses = Counter(operand for term in program for operand in term.operands)
         user = {operand: term for term in program for operand in term.operands}
+        loops = [term for term in program if type(term.function) is Repeat]
+        looped = {x for loop in loops for x in loop.args[loop.function.carries :]}
         self.inlined: dict[Term, int] = {}  # with the number of calls in each
         for term in program[:-1]:
             size = 1 + sum(self.inlined.get(operand, 0) for operand in term.operands)
             is_here = uses[term] == 1 and _heading(user[term]) in (_heading(term), None)
             is_small = term.function is CONSTANT and len(self._array(term.args[0])) < 40
-            is_statement = term.function is INPUT or type(term.function) in (Write, Opaque, Draw)
+            is_statement = term.function is INPUT or type(term.function) in _STATEMENTS
+            is_statement |= term in looped or bool(loop_of(term))
             if not (term.name or is_statement) and (is_small or (is_here and size <= MAX_INLINED)):
                 self.inlined[term] = size
         self.when = {term: n for n, term in enumerate(program)}
@@ -82,12 +88,7 @@ class Source(Emitter):
         for term in [term for term in outside if term not in self.names]:
             roots.append(name := self._claim(term.name or "x", -1, len(self.program)))
             body += self._unpacked(name, name, term)
-        heading = None
-        for term in self.program[:-1]:
-            if term.function is not INPUT and term not in self.inlined:
-                if heading != (heading := _heading(term)):
-                    body += ["", f"# {heading}"]
-                body += self._statements(term)
+        body += self._lines(None)
         result, *changes = self.program[-1].args
         text = self.text(result)
         if changes:
@@ -102,6 +103,47 @@ class Source(Emitter):
         )
         lines = [*sorted(self.imports), "", "", opening]
         return "\n".join([*lines, *[f"    {line}".rstrip() for line in body], ""])
+
+    def _lines(self, heading: str | None) -> Iterator[str]:
+        for term in self.program[:-1]:
+            if term.function is not INPUT and term not in self.inlined and not loop_of(term):
+                if heading != (heading := _heading(term)):
+                    yield from ["", f"# {heading}"]
+                yield from (self._loop if type(term.function) is Repeat else self._statements)(term)
+
+    def _loop(self, term: Term) -> Iterator[str]:
+        repeat, now = term.function, self.when[term]
+        (new, ys), inputs, count = repeat.outputs, repeat.inputs, repeat.carries
+        results = {x.args[1]: x for x in self.program if loop_of(x) is term}
+        names = []
+        for n, inside in enumerate([*inputs[:count], *ys]):
+            result = results.get(n, term)
+            own = inside.name or "carry" if n < count else f"all_{inside.name or 'y'}"
+            wanted = own if n < count else result.name or own
+            names.append(self._claim(wanted, now - 1, self.last_use.get(result, now)))
+            self.names[result] = names[-1]
+            if n < count:
+                yield f"{names[n]} = {self.text(term.args[n])}"
+            else:
+                shape = (repeat.length, *inside.shape)
+                yield f"{names[n]} = {self.call(np.empty, [shape, inside.dtype], {})}"
+        step, steps = self._claim("step", now - 1, now), f"range({repeat.length})"
+        yield f"for {step} in {f'reversed({steps})' if repeat.reverse else steps}:"
+
+        body, lines = Source(repeat.body), []
+        body.imports, end = self.imports, len(repeat.body)
+        body.busy_until |= {name: end for name, until in self.busy_until.items() if until >= now}
+        for n, (x, arg) in enumerate(zip(inputs, term.args, strict=True)):
+            if count <= n < count + repeat.slices:
+                body.names[x] = body._claim(x.name or "x", -1, end)
+                lines.append(f"{body.names[x]} = {self.text(arg, ATOM)}[{step}]")
+            else:
+                body.names[x] = names[n] if n < count else self.text(arg, ATOM)
+        lines += body._lines(_heading(term))
+        lines += [f"{x}[{step}] = {body.text(y)}" for x, y in zip(names[count:], ys, strict=True)]
+        if new:
+            lines.append(f"{', '.join(names[:count])} = {', '.join(map(body.text, new))}")
+        yield from [f"    {line}" for line in lines]
 
     def _claim(self, wanted: str, now: int, until: int) -> str:
         wanted = _identifier(wanted)

@@ -36,11 +36,13 @@ from tinygrad_lc.compiler.program import (
     require_outline,
 )
 from tinygrad_lc.compiler.purity import is_immutable, plain
+from tinygrad_lc.compiler.scanning import traced_scan
 from tinygrad_lc.compiler.tracers import ArrayTracer, Role, Tracer
 from tinygrad_lc.engine.graph import Array, Node, current_stage
 from tinygrad_lc.engine.op import Op, Rule
 from tinygrad_lc.engine.tensor import Tensor, value_of
 from tinygrad_lc.engine.walk import walk
+from tinygrad_lc.transforms.scan import Step
 from tinygrad_lc.trees import map_nested, parts_of
 
 Function = Callable[..., Any]
@@ -67,6 +69,7 @@ class Trace:
         self._max_terms = max_terms
         self.settings: dict[Term, Role] = {}  # the numbers that follow from settings and counts
         self.terms: Program = []
+        self.out_of_reach: set[Term] = set()  # those that have moved into the body of a loop
         self.names = Names(sys._getframe(1))
         self._inputs: list[np.ndarray] = []
         self._constants: dict[Any, Term] = {}
@@ -75,9 +78,14 @@ class Trace:
         if len(self.terms) >= self._max_terms:
             raise CompileError(
                 f"The function makes over {self._max_terms:,} NumPy calls, and a compiled loop "
-                "is written out in full. Compile the body of the loop instead."
+                "is written out in full. Write the loop with tg.scan, which stays a loop, also "
+                "under tg.grad."
             )
         term = Term(function, args, kwargs, form)
+        if not self.out_of_reach.isdisjoint(term.operands):
+            raise CompileError(
+                "A value from inside a tg.scan is used after it. Return it in the carry or in y."
+            )
         term.stage = getattr(current_stage.get(), "name", None)
         term.silenced = tuple([error for error, act in np.geterr().items() if act == "ignore"])
         self.terms.append(term)
@@ -185,6 +193,9 @@ class Trace:
         """`function(*args, stream)` draws. The example leaves the real stream where it is."""
         example = function(*args, copy.deepcopy(randomness.training))
         return ArrayTracer(self.add(Draw(function), args, {}, form_of(example)), read_only(example))
+
+    def scan(self, step: Step, carries: Any, xs: Any, length: int, reverse: bool, f: Any) -> Any:
+        return traced_scan(self, step, carries, xs, length, reverse)
 
     def admit(self, function: Function, guarded: Function) -> Function:
         """The forward or a rule of a user's op, as it should run on tracers."""

@@ -20,7 +20,15 @@ from tinygrad_lc.compiler.program import (
     Term,
     Write,
 )
-from tinygrad_lc.compiler.simplify import args_of, call, constant, pruned, rewritten, value_of
+from tinygrad_lc.compiler.simplify import (
+    args_of,
+    call,
+    constant,
+    constants_inside,
+    pruned,
+    rewritten,
+    value_of,
+)
 from tinygrad_lc.trees import map_nested
 
 SHORT = 4096  # terms in a sum, below which BLAS is as accurate as NumPy's pairwise order
@@ -31,11 +39,11 @@ _REDUCERS = {np.sum: np.add, np.max: np.maximum, np.min: np.minimum}
 
 
 def folded(program: Program) -> Program:
-    return pruned(rewritten(program, [_folded]))
+    return pruned(rewritten(program, [_folded, constants_inside]))
 
 
 def tune(program: Program) -> Program:
-    return pruned(rewritten(program, [_folded, _sum, _method]))
+    return pruned(rewritten(program, [_folded, constants_inside, _sum, _method]))
 
 
 def _is_blas(item: Any) -> bool:
