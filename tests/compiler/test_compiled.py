@@ -279,7 +279,7 @@ def test_a_wrong_call_is_the_eager_error():
 
 
 def test_too_long_a_program_is_refused():
-    with pytest.raises(tg.CompileError, match="with tg.scan"):
+    with pytest.raises(tg.CompileError, match=r"with tg\.scan"):
         Compiled(lambda a: sum(a * n for n in range(50)), max_terms=50)(x)
 
 

@@ -38,8 +38,8 @@ def kind_of(item: Array) -> int:
 
 def traced(trace: Any, item: Array) -> Any:
     """The tracer of an array or a tensor. With no axes it is a scalar, as a row of a vector is."""
-    value = value_of(item)
-    value = value.current() if isinstance(value, Tracer) else trace.lift(np.asarray(value))
+    given = value_of(item)
+    value: Any = given.current() if isinstance(given, Tracer) else trace.lift(np.asarray(given))
     return value[()] if type(value.example) is np.ndarray and not value.ndim else value
 
 
@@ -110,7 +110,8 @@ class Body:
         pairs = zip(outputs, self.output_nodes, strict=True)
         self.kinds = [TRACKED if node else min(kind_of(x), TENSOR) for x, node in pairs]
         read = [*[parent for node in self.nodes for parent in node.parents], *self.output_nodes]
-        self.outer_nodes = [node for node in dict.fromkeys(read) if node in live - inner]
+        outer = live - inner
+        self.outer_nodes: list[Any] = [node for node in dict.fromkeys(read) if node in outer]
 
     def _close(self) -> None:
         """Make arguments of all that is read from outside, so that an outer body can be copied."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.conversion import read_only, real_array
+from tinygrad_lc.arrays.conversion import real_array
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.tensor import Tensor, unwrap, wrap
@@ -46,10 +46,9 @@ def scan(
 def step_by_step(
     step: Step, carries: Arrays, xs: Arrays, length: int, reverse: bool
 ) -> tuple[Arrays, Arrays]:
-    xs = [read_only(x) if type(x) is np.ndarray else x for x in xs]
     rows = []
     for t in reversed(range(length)) if reverse else range(length):
-        carries, ys = step(carries, [_own(x[t]) if isinstance(x, Tensor) else x[t] for x in xs])
+        carries, ys = step(carries, [_own(x[t]) for x in xs])
         rows.append(ys)
     stacked = [np.stack(column[::-1] if reverse else column) for column in zip(*rows, strict=True)]
     # The first steps may have seen a Python number that has taken another dtype since.
