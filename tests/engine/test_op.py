@@ -207,4 +207,4 @@ def test_arrays_inside_arguments_and_settings_may_change_after_the_call(holder):
     total.backward()
     assert_array_equal(x.grad, [4, 9])
     with pytest.raises(TypeError, match="no gradient"):
-        scale(x, {"factor": x}, config=holder(factor=factor))
+        scale(x, {"factor": factor}, config=holder(factor=x))

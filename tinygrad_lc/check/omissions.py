@@ -102,6 +102,7 @@ def _with_rule(node: Node, rule: Callable[..., Any]) -> Op:
     vars(op).update(vars(node.op))
     op.rules = [lambda g, out, *args, n=n, **_: rule(g, args[n]) for n in range(arity)]
     op.rules.append(lambda g, out, *args, **_: [rule(g, arg) for arg in args[arity:]])
+    op.served = [(n,) for n in range(arity + 1)]
     return op
 
 

@@ -162,7 +162,11 @@ class Trace:
         """The tracer for a result, or a sequence of them for several."""
         if isinstance(example, tuple | list):
             parts = [
-                self._tracers(self.add(operator.getitem, (term, n), {}, form_of(x)), x, sources)
+                None  # a rule's answer for an argument that needs no gradient
+                if x is None
+                else self._tracers(
+                    self.add(operator.getitem, (term, n), {}, form_of(x)), x, sources
+                )
                 for n, x in enumerate(example)
             ]
             return getattr(example, "_make", type(example))(parts)

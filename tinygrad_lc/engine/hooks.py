@@ -21,6 +21,8 @@ prepare: Hook = lambda op, args, values, parents, settings: False
 finish: Hook = lambda op, args, values, settings, result: result
 # Wraps each forward and rule, so that a user's own cannot write to the graph's arrays.
 guard: Hook = lambda function: function
+# A new op's detour. A user's op takes one when it is given a dict or a tuple of parameters.
+detour: Hook = lambda op: None
 # Runs a backward pass, and looks into any NaN that it gives.
 supervise: Hook = lambda walk, order, seeds, keep: walk(order, seeds, keep)
 # A rule for each argument, and how to call it, where an op has one rule for several.

@@ -28,19 +28,25 @@ class Op:
         self.is_built_in = self.forward is forward  # ours need no guard
         self.elementwise = False  # each entry of the result depends on that of the arguments alone
         self.needs_values = False  # an interpreter must not look inside it
-        self.detour: Any = None  # may name another op that suits some arguments better
+        self.detour: Any = hooks.detour(self)  # may name an op that suits some arguments better
         spec = inspect.getfullargspec(forward)
         self.arity = len(spec.args)  # not counting *arrays
         self.arguments = [*spec.args, spec.varargs] if spec.varargs else spec.args
         self.rules: list[Any] = [None] * len(self.arguments)
+        self.served: list[Any] = [()] * len(self.arguments)  # all the positions of each one's rule
+        self.unshared = self.arity  # in a call with this many arguments, each has its own rule
 
-    def backward(self, argument: str) -> Callable[[Rule], Rule]:
-        """Decorate the rule for one argument: `rule(g, out, *arguments, **settings)`."""
-        if argument not in self.arguments:
-            raise ValueError(f"{self.name} has no argument {argument!r}, only {self.arguments}.")
+    def backward(self, argument: str, *others: str) -> Callable[[Rule], Rule]:
+        """Decorate `rule(g, out, *arguments, **settings)`. For several, it returns a tuple."""
+        for name in (argument, *others):
+            if name not in self.arguments:
+                raise ValueError(f"{self.name} has no argument {name!r}, only {self.arguments}.")
+        positions = tuple(map(self.arguments.index, (argument, *others)))
 
         def register(rule: Rule) -> Rule:
-            self.rules[self.arguments.index(argument)] = hooks.guard(rule)
+            guarded, self.unshared = hooks.guard(rule), -1 if others else self.unshared
+            for position in positions:
+                self.rules[position], self.served[position] = guarded, positions
             return rule
 
         return register

@@ -33,18 +33,12 @@ def solve(a: Array, b: Array) -> Array:
     return np.linalg.solve(a, b)
 
 
-@solve.backward("a")
-def _(g: Array, out: Array, a: Array, b: Array) -> Array:
+@solve.backward("a", "b")
+def _(g: Array, out: Array, a: Array, b: Array) -> tuple[Array, Array]:
     if b.ndim == 1:
         g, out = g[..., None], out[..., None]
-    return -np.linalg.solve(a.mT, g) @ out.mT
-
-
-@solve.backward("b")
-def _(g: Array, out: Array, a: Array, b: Array) -> Array:
-    if b.ndim == 1:
-        return np.linalg.solve(a.mT, g[..., None])[..., 0]
-    return np.linalg.solve(a.mT, g)
+    adjoint = np.linalg.solve(a.mT, g)
+    return -adjoint @ out.mT, adjoint[..., 0] if b.ndim == 1 else adjoint
 
 
 def identity_where(condition: Array, a: Array) -> Array:

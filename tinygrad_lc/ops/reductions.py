@@ -101,6 +101,7 @@ def _other_mean(x: Any) -> Op | Implementation | None:
 
 _long_sum.name, _long_sum.rules, sum.detour = "sum", sum.rules, _other_sum
 _long_mean.name, _long_mean.rules, mean.detour = "mean", mean.rules, _other_mean
+_long_sum.served, _long_mean.served = sum.served, mean.served
 
 
 @op

@@ -1,6 +1,7 @@
 """Checks on what goes into a backward pass and on what each rule returns, and their wording."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from tinygrad_lc.arrays.sparse import Sparse
 from tinygrad_lc.arrays.standins import StandIn
 from tinygrad_lc.arrays.sums import SHORT, summed_to
 from tinygrad_lc.engine.graph import Array, Node
+from tinygrad_lc.engine.op import Op
 from tinygrad_lc.engine.tensor import Tensor, unwrap, value_of
 from tinygrad_lc.places import location
 
@@ -75,26 +77,74 @@ def _needs_no_care(gradient: Any) -> bool:
 
 
 def split_rules(node: Node) -> list[Callable[..., Array] | None]:
-    """A rule for each argument of a call, where those for *arrays share one call of their rule."""
+    """A rule for each argument of a call. Those that share a rule share one call of it."""
     op, count = node.op, len(node.args) - node.op.arity
-    gradients: list[Array] = []
+    answers: dict[tuple[int, ...], dict[int, Array]] = {}
     is_crowded = count > SHORT and count - len(set(node.parents)) > SHORT  # np.stack([w] * 9999)
 
-    def share(index: int, *args: Any, **settings: Any) -> Array:
-        if not gradients:
-            returned = op.rules[-1](*args, **settings)
-            if not isinstance(returned, list | tuple) or len(returned) != count:
-                raise ValueError(
-                    f"The rule of {op.name} for {op.arguments[-1]!r} must return a list of "
-                    f"{count} gradients, one for each array."
-                )
-            gradients.extend(returned)
-        gradient = gradients[index]
-        if is_crowded and np.shape(gradient) == np.shape(node.args[op.arity + index]):
+    def answer(owner: int, position: int, /, *args: Any, **settings: Any) -> Array:
+        if (served := op.served[owner]) not in answers:
+            answers[served] = _by_position(op.rules[owner](*args, **settings), op, served, count)
+        gradient = answers[served][position]
+        if is_crowded and np.shape(gradient) == np.shape(node.args[position]):
             return Sparse((...,), gradient)  # which the walk adds up in a dtype that is wide enough
         return gradient
 
-    return op.rules[:-1] + [op.rules[-1] and partial(share, index) for index in range(count)]
+    named = [
+        partial(answer, n, n) if rule and len(op.served[n]) > 1 else rule
+        for n, rule in enumerate(op.rules[: op.arity])
+    ]
+    rest = range(op.arity, len(node.args))
+    return named + [op.rules[-1] and partial(answer, op.arity, position) for position in rest]
+
+
+def _by_position(returned: Any, op: Op, served: tuple[int, ...], count: int) -> dict[int, Array]:
+    """Each gradient that a rule returned, where a call has `count` arrays as its *arrays."""
+    parts = by_argument(returned, op.name, [op.arguments[n] for n in served])
+    gradients = dict(zip(served, parts, strict=True))
+    if op.arity in gradients:
+        rest = gradients[op.arity]
+        if not isinstance(rest, list | tuple) or len(rest) != count:
+            raise ValueError(
+                f"The rule of {op.name} for {op.arguments[-1]!r} must return a list of "
+                f"{count} gradients, one for each array."
+            )
+        gradients.update(enumerate(rest, op.arity))
+    return gradients
+
+
+def by_argument(returned: Any, op_name: str, names: list[str]) -> Sequence[Any]:
+    """What a rule returned, as a gradient for each of the arguments that it serves."""
+    if len(names) == 1:
+        return [returned]
+    if not isinstance(returned, list | tuple) or len(returned) != len(names):
+        raise ValueError(
+            f"The rule of {op_name} for {', '.join(map(repr, names))} must return a tuple of "
+            f"{len(names)} gradients in that order, but got {described(returned)}."
+        )
+    return returned
+
+
+def described(item: Any) -> str:
+    if isinstance(item, dict):
+        return f"a dict with keys {list(item)}"
+    if isinstance(item, list | tuple):
+        return f"a {type(item).__name__} of {len(item)}"
+    return f"an array of shape {item.shape}" if hasattr(item, "shape") else type(item).__name__
+
+
+def stacked(gradient: Any, shape: Shape) -> Any:
+    """A tuple of gradients as one array, if that has the shape. A tuple argument was stacked so."""
+    if not isinstance(gradient, list | tuple) or (len(gradient),) != shape[:1]:
+        return gradient
+    parts = [stacked(part, shape[1:]) for part in gradient]
+    shapes = {() if isinstance(x, int | float) else getattr(x, "shape", None) for x in parts}
+    return np.stack(parts) if shapes == {shape[1:]} else gradient
+
+
+def as_declared(argument: str) -> str:
+    """The name in the forward's signature, which for an entry such as `params['k']` is `params`."""
+    return re.split(r"[.\[]", argument)[0]
 
 
 def checked_gradient(gradient: Any, node: Node, position: int) -> Array:
@@ -107,6 +157,7 @@ def checked_gradient(gradient: Any, node: Node, position: int) -> Array:
     is_usual = is_elementwise and gradient.shape == out.shape and gradient.dtype is out.dtype
     if is_usual and out.itemsize > 2 and out.size <= SHORT * node.args[position].size:
         return gradient
+    gradient = stacked(gradient, getattr(node.args[position], "shape", ()))
     if isinstance(gradient, int | float) and not hasattr(gradient, "dtype"):
         gradient = np.asarray(gradient)
     if not hasattr(gradient, "dtype") or gradient.dtype.kind not in "fiub":
@@ -149,6 +200,7 @@ def blame(error: Exception, node: Node, position: int) -> None:
     """Say which rule an error came from."""
     op, argument = node.op, node.op.argument(position)
     if op.rules[op.arguments.index(argument)] is None:
+        argument = as_declared(argument)
         raise NotImplementedError(
             f"{op.name}, called at {location(node.call_site)}, has no backward rule for "
             f"{argument!r}. Add one with @{op.name}.backward({argument!r}), or pass .detach() of "

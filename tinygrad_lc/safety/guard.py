@@ -18,11 +18,12 @@ from tinygrad_lc.trees import leaves, map_leaves, same_kind
 def guard(function: Callable[..., Any]) -> Callable[..., Any]:
     """Keep a user's function away from the graph's arrays. Tests hold our own to the same."""
     note_definition()
-    if is_ours(function):
-        return function
+    return function if is_ours(function) else guarded_version(function)
 
+
+def guarded_version(function: Callable[..., Any]) -> Callable[..., Any]:
     def shield(item: Any, for_array: Callable[[np.ndarray], np.ndarray]) -> Any:
-        if isinstance(item, tuple):
+        if isinstance(item, tuple | list):
             return same_kind(item, [shield(part, for_array) for part in item])
         if isinstance(item, Tensor):
             return wrap(*unwrap(item))

@@ -12,7 +12,7 @@ from tinygrad_lc.engine.graph import Array, Node
 from tinygrad_lc.engine.op import Op, Rule
 from tinygrad_lc.engine.tensor import value_of
 from tinygrad_lc.engine.walk import call_rule, walk
-from tinygrad_lc.safety.gradients import split_rules
+from tinygrad_lc.safety.gradients import split_rules, stacked
 from tinygrad_lc.safety.kinks import kink, running_walk
 from tinygrad_lc.trees import same_kind
 
@@ -74,7 +74,7 @@ class Care:
             g = _zeroed(g, self.still(node))
         if node.op is kink:
             return self._through_mark(node, position, g)
-        returned = call_rule(node, position, rule, g)
+        returned = call_rule(node, position, _stacking(rule, node, position), g)
         if is_finite(returned):
             return returned
         returned = _zeroed(returned, _left_out(node, position, rule))
@@ -111,14 +111,14 @@ class Care:
         return np.where(mended, call_rule(node, position, rule, g), returned)
 
     def _rule(self, node: Node, position: int, purpose: Any) -> Rule:
-        """The node's rule. One for *arrays remembers its first answer, so each use has its own."""
-        if len(node.args) == node.op.arity:
-            return node.op.rules[position]
+        """The node's rule. A shared one remembers its first answer, so each use has its own."""
+        if len(node.args) == node.op.unshared:
+            return _stacking(node.op.rules[position], node, position)
         if self._trials.get("node") is not node:
             self._trials = {"node": node}
         if purpose not in self._trials:
             self._trials[purpose] = split_rules(node)
-        return self._trials[purpose][position]
+        return _stacking(self._trials[purpose][position], node, position)
 
     def _try(self, node: Node, position: int, purpose: str, g: Array, filler: float) -> Array:
         rule = self._rule(node, position, (purpose, filler))
@@ -143,7 +143,7 @@ class Care:
         if node.op is kink:
             return self._through_mark(node, position, g)
         try:
-            returned = call_rule(node, position, rule, g)
+            returned = call_rule(node, position, _stacking(rule, node, position), g)
             if is_finite(returned):
                 return returned
             returned = _zeroed(returned, _left_out(node, position, rule))
@@ -156,6 +156,13 @@ class Care:
             return returned
         except Exception:  # a rule that refuses NaN tells us nothing, so all may be in use
             return np.full_like(node.args[position], np.nan)
+
+
+def _stacking(rule: Rule, node: Node, position: int) -> Rule:
+    """The rule, which gives one array even if the user's returns a tuple for a stacked argument."""
+    if node.op.is_built_in:
+        return rule
+    return lambda *args, **settings: stacked(rule(*args, **settings), node.args[position].shape)
 
 
 def _each(function: Callable[..., Array], first: Any, *others: Any) -> Any:

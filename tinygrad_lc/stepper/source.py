@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from tinygrad_lc.engine.op import Op
+from tinygrad_lc.safety.gradients import as_declared
 
 MAX_HELPER_LINES = 12
 NO_SOURCE = "# Python kept no source for this rule. Define it in a file or a notebook to see it."
@@ -19,16 +20,18 @@ class Source(NamedTuple):
 
 
 def rule_source(op: Op, argument: str) -> Source:
-    return _with_helpers(op.rules[op.arguments.index(argument)], op.name, argument)
+    position = op.arguments.index(argument)
+    served = dict.fromkeys(as_declared(op.arguments[n]) for n in op.served[position])
+    return _with_helpers(op.rules[position], op.name, '", "'.join(served))
 
 
 @lru_cache(maxsize=512)
-def _with_helpers(rule: Callable[..., Any], op_name: str, argument: str) -> Source:
+def _with_helpers(rule: Callable[..., Any], op_name: str, served: str) -> Source:
     rule = inspect.unwrap(rule)
     source = _read(rule)
     if not source.text.startswith("def "):
         return source
-    sections = [f'@{op_name}.backward("{argument}")\n{source.text}']
+    sections = [f'@{op_name}.backward("{served}")\n{source.text}']
     for name in getattr(getattr(rule, "__code__", None), "co_names", ()):
         helper = rule.__globals__.get(name)
         if inspect.isfunction(helper) and _package(helper) == _package(rule):
