@@ -162,6 +162,14 @@ def test_loading_the_model_inside_is_refused_and_leaves_no_trace():
     assert type(model[0].weight) is nn.Parameter
 
 
+def test_state_dict_inside_would_drop_the_gradient():
+    model = network()
+    with pytest.raises(tg.LostGradientError, match="named_parameters"):
+        tg.grad(lambda m: plain_loss(m.state_dict()) + loss(m))(model)
+    _, state = tg.grad(lambda m: (loss(m), tg.no_grad(m.state_dict)()), has_aux=True)(model)
+    assert_same(state, model.state_dict())
+
+
 def test_errors_name_the_fix():
     model = network()
     for f in (lambda p: loss(model), model.load_state_dict, lambda p: nn.Parameter(p["0.bias"])):

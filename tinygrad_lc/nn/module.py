@@ -241,9 +241,13 @@ class Module(Holder):
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """Copies of the parameters and buffers, by name."""
-        state = {
-            name: np.array(value_of(item), order="C") for name, item in self._weights().items()
-        }
+        weights = self._weights()
+        if any(is_replaced(item) and is_differentiated(item) for item in weights.values()):
+            raise LostGradientError(
+                "state_dict() copies values, which would drop their gradient inside tg.grad. Use "
+                "dict(model.named_parameters()). For a copy, call it under tg.no_grad()."
+            )
+        state = {name: np.array(value_of(item), order="C") for name, item in weights.items()}
         places = self._buffer_places(only_saved=True)
         return state | {key: getattr(*place).copy() for key, place in places.items()}
 
