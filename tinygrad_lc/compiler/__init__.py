@@ -6,6 +6,8 @@ mirror.py     makes twins of all that the function reaches: of functions.py, obj
               state.py that it may change. purity.py says what is refused
 reads.py      the lines that fetch and check the same things on each call, with survey.py
 trace.py      runs the twins on tracers (tracers.py), which record a program (program.py)
+scanning.py   keeps a tg.scan as one op with its rule, from a step that bodies.py traces once and
+              loop_effects.py watches
 simplify.py   drops dead code and shares common terms
 emitter.py    writes terms as Python code, for the two below
 source.py     writes the program out for people, with the names that names.py found

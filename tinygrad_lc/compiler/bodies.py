@@ -62,7 +62,7 @@ class Body:
         new, ys = step(given[: self.carries], given[self.carries :])
         for node in filter(None, self.input_nodes):
             node.is_open = False
-        self.outputs = [_frozen(traced(trace, x)) for x in (*new, *ys)]
+        self.outputs = [frozen(traced(trace, x)) for x in (*new, *ys)]
         self._cut_terms(start)
         self._cut_graph([*new, *ys], oldest)
         self._close()
@@ -105,7 +105,7 @@ class Body:
             inner.add(node)
             if not live.isdisjoint(node.parents or ()):
                 live.add(node)
-                self.nodes[node] = map_nested(_frozen, saved)
+                self.nodes[node] = map_nested(frozen, saved)
         self.output_nodes = [node if node in live else None for node in ends]
         pairs = zip(outputs, self.output_nodes, strict=True)
         self.kinds = [TRACKED if node else min(kind_of(x), TENSOR) for x, node in pairs]
@@ -151,7 +151,7 @@ class Body:
         return [wrap(moved(value), nodes.get(node)) for value, node in ends]
 
 
-def _frozen(item: Any) -> Any:
+def frozen(item: Any) -> Any:
     """A tracer of its own, which no later write can point at another term."""
     return type(item)(item.current().term, item.example) if isinstance(item, Tracer) else item
 

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from tinygrad_lc.arrays.conversion import read_only
 from tinygrad_lc.arrays.sums import SHORT
 from tinygrad_lc.compiler.bodies import PLAIN, TRACKED, Body, kind_of, traced
+from tinygrad_lc.compiler.loop_effects import Effects
 from tinygrad_lc.compiler.program import Form, Repeat, form_of, require_no_nan
 from tinygrad_lc.compiler.tracers import ArrayTracer, Tracer
 from tinygrad_lc.engine.graph import Array
@@ -20,12 +22,33 @@ from tinygrad_lc.transforms.scan import Arrays, Step
 
 
 def traced_scan(
-    trace: Any, step: Step, carries: Arrays, xs: Arrays, length: int, reverse: bool
+    trace: Any, step: Step, carries: Arrays, xs: Arrays, length: int, reverse: bool, f: Any
+) -> tuple[Arrays, Arrays]:
+    """The scan of a user's function `f`, which `step` calls."""
+    count = len(carries)
+    effects = Effects(trace.mirror.state, f, step, count)
+    last, ys = _loop(trace, effects.step, carries, xs, length, reverse, effects.more_carries)
+    effects.assign(last[count:])
+    return last[:count], ys
+
+
+def _loop(
+    trace: Any,
+    step: Step,
+    carries: Arrays,
+    xs: Arrays,
+    length: int,
+    reverse: bool,
+    more_carries: Callable[[], Arrays] = list,
 ) -> tuple[Arrays, Arrays]:
     """The step is traced again until each carry comes out as it went in, tracked or not."""
     kinds, count = [*map(kind_of, (*carries, *xs))], len(carries)
     while True:
         body = Body(trace, step, carries, xs, kinds, -reverse)
+        if more := more_carries():
+            kinds[count:count] = [PLAIN] * len(more)
+            carries, count = [*carries, *more], count + len(more)
+            continue
         dtypes = [x.dtype for x in body.outputs[:count]]
         wider = [*map(max, kinds[:count], body.kinds), *kinds[count:]]
         if wider == kinds and dtypes == [x.dtype for x in carries]:
@@ -118,7 +141,7 @@ def _(g: Any, out: Any, *arrays: Array, plan: Plan) -> list[Array]:
         return [*g_carries, *map(operator.add, sums, shares)], g_slices
 
     zeros = [np.zeros(x.shape, _wide_enough(x.dtype, plan.length)) for x in closed_over]
-    totals, g_xs = traced_scan(
+    totals, g_xs = _loop(
         trace,
         step_back,
         [*[g[n] for n in carried], *zeros],

@@ -199,7 +199,7 @@ class Trace:
         return ArrayTracer(self.add(Draw(function), args, {}, form_of(example)), read_only(example))
 
     def scan(self, step: Step, carries: Any, xs: Any, length: int, reverse: bool, f: Any) -> Any:
-        return traced_scan(self, step, carries, xs, length, reverse)
+        return traced_scan(self, step, carries, xs, length, reverse, f)
 
     def admit(self, function: Function, guarded: Function) -> Function:
         """The forward or a rule of a user's op, as it should run on tracers."""
