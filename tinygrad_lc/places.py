@@ -1,6 +1,7 @@
 """Telling our code from the user's, and pointing at the user's."""
 
 import os
+import sys
 from functools import cache
 from sys import _getframe
 from types import CodeType, FrameType
@@ -51,6 +52,13 @@ def _is_in_a_library(frame: FrameType) -> bool:
     package = frame.f_globals.get("__name__", "").partition(".")[0]
     is_usual = package in ("numpy", "scipy", "pandas", "matplotlib", "sklearn")
     return is_usual or frame.f_code.co_filename.startswith(_library_folders())
+
+
+@cache
+def is_library(module: str) -> bool:
+    """Whether the module of this name is ours, Python's own or an installed one."""
+    path = getattr(sys.modules.get(module), "__file__", None) or ""
+    return module in sys.builtin_module_names or path.startswith(_library_folders())
 
 
 @cache

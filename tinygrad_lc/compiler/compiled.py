@@ -11,6 +11,7 @@ from tinygrad_lc.compiler.program import Deviation
 from tinygrad_lc.compiler.runner import MISMATCH, Miss
 from tinygrad_lc.compiler.state import snapshot
 from tinygrad_lc.compiler.trace import MAX_TERMS
+from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.nn.parameter import carry_out
 
 MAX_PROGRAMS = 32
@@ -36,6 +37,8 @@ class Compiled:
         self._floats: dict[str, Any] = {}  # the globals and the like that were taken as constants
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if interpreter.get():  # vmap has to see the ops
+            return self.__wrapped__(*args, **kwargs)
         run = self._latest
         if type(result := run(args, kwargs)) is not Miss:
             return result

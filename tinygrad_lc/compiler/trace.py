@@ -268,10 +268,12 @@ class Trace:
             name_gradient(gradient, node.value)
             if type(gradient) is np.ndarray:  # a constant, which an optimiser would write to
                 gradients[node] = gradient = self.lift(gradient)
-            term = term_of(self.lift(value_of(gradient)))
-            if term and gradient.size:
-                self.guard(require_no_nan, term)
+            self.require_no_nan(value_of(gradient))
         return gradients
+
+    def require_no_nan(self, gradient: Array) -> None:
+        if (term := term_of(self.lift(gradient))) and gradient.size:
+            self.guard(require_no_nan, term)
 
 
 def _apart(array: np.ndarray) -> np.ndarray:

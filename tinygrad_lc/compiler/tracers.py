@@ -32,6 +32,7 @@ from tinygrad_lc.compiler.program import (
 )
 from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.transforms.batched import Batched
 
 WRITERS = {np.copyto, np.put, np.place, np.putmask, np.fill_diagonal, np.put_along_axis}
 
@@ -98,8 +99,8 @@ class Tracer(StandIn):
         return type(self.example)  # so that isinstance() takes the branch that it does eagerly
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if any(issubclass(kind, Tensor) for kind in types):
-            return NotImplemented  # the tensor's turn comes next
+        if any(issubclass(kind, Tensor | Batched) for kind in types):
+            return NotImplemented  # its turn comes next
         return call(function, args, dict(kwargs))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -245,8 +246,8 @@ def _define_operator(function: Any) -> None:
     """Give tracers `x + y`, `y + x` and `x += y`."""
 
     def forward(self: Tracer, *other: Any) -> Any:
-        is_tensors_turn = other and isinstance(other[0], Tensor)
-        return NotImplemented if is_tensors_turn else record(function, self, *other)
+        is_others_turn = other and isinstance(other[0], Tensor | Batched)
+        return NotImplemented if is_others_turn else record(function, self, *other)
 
     def reflected(self: Tracer, other: Any) -> Any:
         return record(function, other, self)

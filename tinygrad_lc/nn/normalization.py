@@ -14,6 +14,7 @@ from tinygrad_lc.engine.tensor import value_of
 from tinygrad_lc.nn.inputs import floats, shape_error
 from tinygrad_lc.nn.module import Module
 from tinygrad_lc.nn.parameter import Parameter, float_dtype
+from tinygrad_lc.ops.batching import is_mapping
 
 
 def _scale_and_shift(x: Array, weight: Array, bias: Array) -> Array:
@@ -62,6 +63,11 @@ class BatchNorm(Module):
             scale = (_by_channel(self.running_var, x) + self.eps) ** -0.5
             centred = x - _by_channel(self.running_mean, x)
             return _scale_and_shift(centred, scale if weight is None else scale * weight, bias)
+        if is_mapping.get():
+            raise RuntimeError(
+                f"{self._title} takes statistics over a batch, but inside tg.vmap it sees one "
+                "sample at a time. Call model.eval() to use its running averages, or use LayerNorm."
+            )
         count = x.size // self.num_features
         if count < 2:
             raise ValueError(

@@ -11,6 +11,7 @@ import numpy as np
 from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.arrays.sums import accumulator
 from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.ops.batching import Stack, batches
 from tinygrad_lc.ops.dtypes import as_array
 
 LETTERS = string.ascii_uppercase + string.ascii_lowercase  # NumPy's order for numbered labels
@@ -170,3 +171,26 @@ def _parse(subscripts: str, shapes: tuple[Shape, ...]) -> tuple[list[str], str, 
                 )
             sizes[label] = size if known == 1 else known
     return terms, result.replace("...", batch), sizes
+
+
+# ---- many samples at once: they are one more label
+
+
+def _unused_label(*terms: str) -> str:
+    return min(set(LETTERS).difference(*terms))
+
+
+@batches(relabel)
+def _(op: Any, x: Stack, *, labels: str, result: str) -> Array:
+    new = _unused_label(labels)
+    return relabel(x.data, labels=new + labels, result=new + result)
+
+
+@batches(contract)
+def _(op: Any, a: Any, b: Any, *, left: str, right: str, result: str) -> Array:
+    new = _unused_label(left, right)
+    if type(a) is Stack:
+        a, left = a.data, new + left
+    if type(b) is Stack:
+        b, right = b.data, new + right
+    return contract(a, b, left=left, right=right, result=new + result)

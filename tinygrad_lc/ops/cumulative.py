@@ -10,6 +10,7 @@ from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.arrays.sums import accumulator
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import Op
+from tinygrad_lc.ops.batching import along_one_axis, batches
 from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.reductions import products_before, spans_too_much
 
@@ -78,3 +79,6 @@ implements(np.cumsum)(_with_dtype(cumsum))
 implements(np.cumprod)(_with_dtype(cumprod))
 implements("numpy.cumulative_sum")(_with_initial(cumsum, 0))  # by name, as NumPy 2.0 lacks them
 implements("numpy.cumulative_prod")(_with_initial(cumprod, 1))
+
+
+batches(cumsum, cumprod)(along_one_axis)

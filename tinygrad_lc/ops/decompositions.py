@@ -6,6 +6,7 @@ import numpy as np
 
 from tinygrad_lc.arrays.dispatch import UnsupportedError, implements, op
 from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.ops.batching import batches, over_matrices
 from tinygrad_lc.ops.repeated import (
     REPEATED,
     differences,
@@ -198,3 +199,6 @@ def _qr(a: Array, mode: str = "reduced") -> Any:
         raise UnsupportedError(f"np.linalg.qr with mode={mode!r}")
     factors = qr(a, complete=mode == "complete")
     return factors.R if mode == "r" else factors
+
+
+batches(cholesky)(over_matrices)

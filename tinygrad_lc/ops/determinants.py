@@ -6,6 +6,7 @@ import numpy as np
 
 from tinygrad_lc.arrays.dispatch import op
 from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.ops.batching import batches, over_matrices
 from tinygrad_lc.ops.decompositions import Results
 from tinygrad_lc.ops.inverses import identity_where
 
@@ -94,3 +95,6 @@ def _(g: Array, out: Array, a: Array) -> Array:
     is_replaced = np.eye(a.shape[-1], dtype=bool)[:, :, None]
     variants = np.where(is_replaced, g[..., None, :, :], a[..., None, :, :])
     return np.sum(np.where(is_replaced, 0, cofactors(variants)), axis=-3)
+
+
+batches(det, slogdet, cofactors)(over_matrices)

@@ -7,6 +7,7 @@ import numpy as np
 from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.arrays.sparse import Sparse
 from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.ops.batching import batches, over_matrices
 from tinygrad_lc.ops.indexing import setitem
 from tinygrad_lc.ops.shaping import blank
 from tinygrad_lc.ops.taking import assign_flat
@@ -81,3 +82,6 @@ def _tril_indices_from(arr: Array, k: int = 0) -> tuple[np.ndarray, ...]:
 @implements("numpy.triu_indices_from")
 def _triu_indices_from(arr: Array, k: int = 0) -> tuple[np.ndarray, ...]:
     return np.triu_indices_from(blank(arr.shape), k)
+
+
+batches(diagonal)(over_matrices)

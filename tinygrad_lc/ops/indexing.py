@@ -16,6 +16,7 @@ from tinygrad_lc.arrays.sums import scatter_dtype, summed_to
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.tensor import Tensor, node_of, value_of
+from tinygrad_lc.ops.batching import Stack, aligned, batches, count_samples, stacked
 from tinygrad_lc.ops.shortcuts import add_at
 
 
@@ -145,3 +146,90 @@ def _assign(x: Tensor, index: Any, value: Any) -> None:
     else:
         plain_index = _in_row_order(tuple(map(value_of, parts)))
         drafts.write(x, plain_index, value, lambda: x._write(setitem(x, value, *parts)))
+
+
+# ---- many samples at once
+
+
+class _StackIndex:
+    """A sample's index, made into one for the whole stack.
+
+    NumPy puts the axes that index arrays give where those arrays stand, but first if they stand
+    apart. The samples' own index array stands first, so those axes may have to move.
+    """
+
+    def __init__(self, index: Any, ndim: int, samples: int) -> None:
+        used = sum(p.ndim if _is_mask(p) else p is not None and p is not ... for p in index)
+        widths = [
+            ndim - used if p is ... else int(p is None or type(p) is slice) for p in index
+        ]  # how many of the result's axes each part gives, apart from the index arrays
+        arrays = [n for n, p in enumerate(index) if not (widths[n] or p is ...)]
+        depth = max([1 if _is_mask(p) else getattr(p, "ndim", 0) for p in index], default=0)
+        is_together = arrays and arrays[-1] - arrays[0] < len(arrays)
+        self.start = sum(widths[: arrays[0]]) if is_together else 0
+        self.ndim = depth + ndim - used + sum(p is None for p in index)
+        self.parts = tuple(aligned(part, depth) for part in index)
+        self.given, self.wanted = range(1, 1 + depth), range(1 + self.start, 1 + self.start + depth)
+        self.whole: tuple[Any, ...] = (slice(None), *self.parts)
+        if depth or any(type(part) is Stack for part in index):
+            self.whole = (np.arange(samples).reshape(samples, *[1] * depth), *self.parts)
+
+    def read(self, data: Array) -> Array:
+        picked = getitem(data, *self.whole)
+        return np.moveaxis(picked, self.given, self.wanted) if self.start and self.given else picked
+
+    def arranged(self, value: Any, samples: int) -> Array:
+        """Values that are to be written at this index."""
+        if not (self.start and self.given):
+            return aligned(value, self.ndim)
+        value = aligned(Stack(stacked(value, samples)), self.ndim)
+        return np.moveaxis(value, self.wanted, self.given)
+
+
+def _is_mask(part: Any) -> bool:
+    array = part.data if type(part) is Stack else part
+    return type(part) is bool or getattr(array, "dtype", None) == np.bool_
+
+
+def _has_one_shape(index: Any) -> bool:
+    """Whether an index is sure to pick equally many entries from each sample."""
+    return not any(_is_mask(p) and (type(p) is Stack or not np.ndim(p)) for p in index)
+
+
+@batches(getitem)
+def _(op: Any, x: Any, *index: Any) -> Array:
+    if not _has_one_shape(index):
+        return NotImplemented
+    at = _StackIndex(index, x.ndim, count_samples(x, *index))
+    if type(x) is Stack:
+        return at.read(x.data)
+    picked = getitem(x, *at.parts)
+    return np.moveaxis(picked, at.start, 0) if at.start else picked
+
+
+@batches(setitem)
+def _(op: Any, x: Any, value: Any, *index: Any) -> Array:
+    if not _has_one_shape(index):
+        return NotImplemented
+    samples = count_samples(x, value, *index)
+    at = _StackIndex(index, x.ndim, samples)
+    if getattr(value, "ndim", 0) > at.ndim:
+        return NotImplemented
+    data = x.data if type(x) is Stack else stacked(x, samples).copy()
+    return setitem(data, at.arranged(value, samples), *at.whole)
+
+
+@batches(scatter)
+def _(op: Any, *values: Any, indices: list[Any], shape: tuple[int, ...], dtype: Any) -> Array:
+    indices = [tuple(_parts(index)) for index in indices]
+    if not all(map(_has_one_shape, indices)):
+        return NotImplemented
+    samples = count_samples(*values, *[part for index in indices for part in index])
+    places = [_StackIndex(index, len(shape), samples) for index in indices]
+    arranged = [
+        at.arranged(Stack(stacked(value, samples)), samples)
+        for at, value in zip(places, values, strict=True)
+    ]
+    return scatter(
+        *arranged, indices=[at.whole for at in places], shape=(samples, *shape), dtype=dtype
+    )

@@ -11,6 +11,7 @@ from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.arithmetic import stop_gradient
+from tinygrad_lc.ops.batching import batches, over_matrices
 from tinygrad_lc.ops.decompositions import Results, mirrored
 from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.repeated import refuse, refuse_to_differentiate, rounding_error
@@ -207,3 +208,6 @@ def _tensorsolve(a: Any, b: Any, axes: Sequence[int] | None = None) -> Array:
     if axes:
         a = np.moveaxis(a, axes, range(-len(axes), 0))
     return solve(a.reshape(b.size, -1), b.ravel()).reshape(a.shape[b.ndim :])
+
+
+batches(inv)(over_matrices)

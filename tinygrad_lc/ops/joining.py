@@ -7,6 +7,7 @@ import numpy as np
 
 from tinygrad_lc.arrays.dispatch import implements, op
 from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.ops.batching import batches, count_samples, shifted, stacked
 from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.indexing import along, stored_as
 
@@ -118,3 +119,10 @@ def _apply_along_axis(func1d: Any, axis: int, arr: Array, *args: Any, **kwargs: 
     results = results.reshape(others + results.shape[1:])
     new_axes = range(len(others), results.ndim)  # they take the place of the axis
     return np.moveaxis(results, new_axes, [axis % arr.ndim + n for n in range(len(new_axes))])
+
+
+@batches(stack, concatenate)
+def _(op: Any, *arrays: Any, axis: int = 0) -> Array:
+    samples = count_samples(*arrays)
+    parts = [stacked(array, samples) for array in arrays]
+    return op(*parts, axis=shifted(axis, parts[0].ndim - (op is concatenate)))

@@ -6,6 +6,7 @@ from tinygrad_lc.arrays.dispatch import op
 from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.arrays.sums import total
 from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.ops.batching import batches, over_last_axis
 from tinygrad_lc.ops.dtypes import floating, without_float16
 from tinygrad_lc.ops.norms import is_in_range, norm
 from tinygrad_lc.ops.reductions import Axis
@@ -53,3 +54,6 @@ def _(g: Array, out: Array, x: Array, *, axis: Axis = -1, eps: float = 0.0) -> A
     gradient += by_mean / count
     gradient += g / deviation
     return gradient
+
+
+batches(standardize)(over_last_axis)

@@ -10,6 +10,7 @@ from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.arrays.sums import total
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.arithmetic import stop_gradient
+from tinygrad_lc.ops.batching import batches, reduction
 from tinygrad_lc.ops.dtypes import floating, without_float16
 from tinygrad_lc.ops.inverses import identity_where
 from tinygrad_lc.ops.reductions import Axis, with_kept_axes
@@ -132,3 +133,6 @@ def _cond(x: Array, p: Any = None) -> Array:
     inverse = np.linalg.inv(identity_where(is_singular, x))
     ratio = _matrix_norm(x, ord=p) * _matrix_norm(inverse, ord=p)
     return np.where(is_singular, np.inf, ratio)[()]
+
+
+batches(norm)(reduction)

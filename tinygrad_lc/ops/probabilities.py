@@ -5,6 +5,7 @@ import numpy as np
 from tinygrad_lc.arrays.dispatch import op
 from tinygrad_lc.arrays.sums import total
 from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.ops.batching import batches, over_last_axis, reduction
 from tinygrad_lc.ops.dtypes import floating, without_float16
 from tinygrad_lc.ops.reductions import Axis, with_kept_axes
 
@@ -57,3 +58,7 @@ def logsumexp(x: Array, *, axis: Axis = None, keepdims: bool = False) -> Array:
 def _(g: Array, out: Array, x: Array, *, axis: Axis = None, keepdims: bool = False) -> Array:
     all_ruled_out = with_kept_axes(out, x, axis) == -np.inf  # a tie, where softmax would be NaN
     return with_kept_axes(g, x, axis) * softmax(np.where(all_ruled_out, 0, x), axis=axis)
+
+
+batches(softmax, log_softmax)(over_last_axis)
+batches(logsumexp)(reduction)

@@ -13,6 +13,7 @@ from tinygrad_lc.arrays.sums import SHORT
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import Op
 from tinygrad_lc.engine.ops import matmul
+from tinygrad_lc.ops.batching import Stack, aligned, batches
 from tinygrad_lc.ops.dtypes import as_array, widened
 from tinygrad_lc.ops.reductions import as_rows
 
@@ -242,3 +243,21 @@ def _cross_in_space(x1: Any, x2: Any, *, axis: int = -1) -> Array:
             f"np.linalg.cross needs vectors of length 3, not {x1.shape[axis]} and {x2.shape[axis]}."
         )
     return _cross(x1, x2, axis=axis)
+
+
+@batches(matmul, _matmul_of_any_rank)
+def _(op: Op, a: Any, b: Any) -> Array:
+    if not (a.ndim and b.ndim) or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        return NotImplemented  # the loop has the words for it
+    if type(b) is not Stack and b.ndim <= 2:  # the samples are just more rows
+        product = matmul(all_rows(a.data), b)
+        return product if a.ndim == 1 else product.reshape(a.data.shape[:-1] + b.shape[1:])
+    if type(a) is not Stack and a.ndim <= 2 and b.ndim == 1:
+        return matmul(b.data, a.T)
+    rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
+    if not columns:
+        b = Stack(b.data[..., None]) if type(b) is Stack else b[:, None]
+    ndim = max(a.ndim, b.ndim)
+    a, b = aligned(a if rows or type(a) is Stack else a[None], ndim), aligned(b, ndim)
+    product = a * b if a.shape[-1] == 1 else matmul(a, b)  # matmul is slow at outer products
+    return product.reshape(product.shape[:-2] + rows + columns)

@@ -11,6 +11,7 @@ import numpy as np
 from tinygrad_lc.arrays.conversion import read_only
 from tinygrad_lc.arrays.dispatch import implements, numpy_functions
 from tinygrad_lc.engine.tensor import Tensor, value_of
+from tinygrad_lc.ops.batching import along_one_axis, batches, reduction
 from tinygrad_lc.scopes import note_reading
 
 COMPARISONS = [np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal]
@@ -52,3 +53,7 @@ def _on_values(query: Callable[..., Any]) -> Callable[..., Any]:
 
 for _query in QUERIES:
     implements(_query)(_on_values(_query))
+
+
+batches(np.any, np.all, np.count_nonzero)(reduction)
+batches(np.argmax, np.argmin)(along_one_axis)

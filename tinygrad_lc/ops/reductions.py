@@ -15,6 +15,7 @@ from tinygrad_lc.arrays.sums import SHORT, total, wide_sum
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import Op
 from tinygrad_lc.engine.ops import mean, sum, with_kept_axes
+from tinygrad_lc.ops.batching import batches, reduction
 from tinygrad_lc.ops.dtypes import as_array, narrowed, widened, without_float16
 
 Axis = int | tuple[int, ...] | None
@@ -230,3 +231,6 @@ minimum_of = implements(np.min, "numpy.amin")(partial(_extreme, min))
 @implements("numpy.ptp")
 def _ptp(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Array:
     return max(a, axis=axis, keepdims=keepdims) - min(a, axis=axis, keepdims=keepdims)
+
+
+batches(sum, _long_sum, mean, _long_mean, prod, max, min)(reduction)

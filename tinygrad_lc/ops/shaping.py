@@ -10,6 +10,7 @@ from tinygrad_lc.arrays.conversion import LostGradientError, has_slope
 from tinygrad_lc.arrays.dispatch import UnsupportedError, implements, numpy_functions, op
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor, value_of
+from tinygrad_lc.ops.batching import Stack, aligned, batches, shifted
 from tinygrad_lc.ops.dtypes import as_array
 
 
@@ -147,3 +148,28 @@ def _meshgrid(
     if not sparse:
         grids = _broadcast_arrays(*grids)
     return tuple(grid.copy() for grid in grids) if copy else grids
+
+
+# ---- many samples at once
+
+
+@batches(copy)
+def _(op: Any, x: Stack, *, order: Any = "K") -> Array:
+    return copy(x.data, order=order) if order in ("C", "K") else NotImplemented
+
+
+@batches(reshape)
+def _(op: Any, x: Stack, *, shape: Any) -> Array:
+    return reshape(x.data, shape=(len(x.data), *blank(x.shape).reshape(shape).shape))
+
+
+@batches(transpose)
+def _(op: Any, x: Stack, *, axes: Any = None) -> Array:
+    order = np.transpose(blank(range(x.ndim)), axes).shape
+    return transpose(x.data, axes=(0, *shifted(order, x.ndim)))
+
+
+@batches(broadcast_to)
+def _(op: Any, x: Stack, *, shape: Any) -> Array:
+    shape = np.broadcast_to(blank(x.shape), shape).shape
+    return broadcast_to(aligned(x, len(shape)), shape=(len(x.data), *shape))
