@@ -55,5 +55,5 @@ for _query in QUERIES:
     implements(_query)(_on_values(_query))
 
 
-batches(np.any, np.all, np.count_nonzero)(reduction)
+batches(np.any, np.all, *numpy_functions("count_nonzero"))(reduction)
 batches(np.argmax, np.argmin)(along_one_axis)

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tinygrad_lc.arrays.dispatch import UnsupportedError, resolve
+from tinygrad_lc.arrays.dispatch import UnsupportedError, numpy_functions, resolve
 from tinygrad_lc.arrays.methods import ArrayMethods
 from tinygrad_lc.arrays.standins import StandIn, holds
 from tinygrad_lc.engine.graph import Array
@@ -24,11 +24,8 @@ from tinygrad_lc.ops.shaping import cast, copy
 from tinygrad_lc.trees import map_nested
 
 # Their answers follow from shapes and dtypes, so they are the same for each sample.
-STATIC = {
-    np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.common_type, np.iscomplexobj,
-    np.isrealobj,
-}  # fmt: skip
-BLANKS = {np.zeros_like: np.zeros_like, np.empty_like: np.zeros_like, np.ones_like: np.ones_like}
+STATIC = numpy_functions("shape ndim size result_type can_cast common_type iscomplexobj isrealobj")
+BLANKS = numpy_functions("zeros_like ones_like empty_like")
 _QUERIES = frozenset(QUERIES)
 
 
@@ -90,7 +87,7 @@ class Batched(StandIn, ArrayMethods):
         if function is np.asarray:  # from `as_array`
             return self if args[1] is None else self.astype(args[1], copy=False)
         if function in BLANKS:
-            blank = BLANKS[function](_like_a_sample(self), *args[1:], **kwargs)
+            blank = function(_like_a_sample(self), *args[1:], **kwargs)
             return self.batcher.repeated(blank)
         if "out" in kwargs or function.__name__ == "at":
             self._needs_values()

@@ -208,6 +208,16 @@ class Batcher:
             raise NeedsLoop
 
 
+def at_once(f: Function, stacks: list[Array]) -> Any:
+    """`Batcher.run`, or NotImplemented if only the loop can give the answer, or the right error."""
+    try:
+        return Batcher(len(stacks[0])).run(f, stacks)
+    except Exception:
+        if not len(stacks[0]):  # there is no sample to ask
+            raise
+        return NotImplemented
+
+
 def _has_stack(arguments: Any) -> bool:
     return Stack in map(type, parts_of(arguments))
 

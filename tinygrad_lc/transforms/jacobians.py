@@ -1,4 +1,4 @@
-"""Whole matrices of derivatives, a row or a column at a time."""
+"""Whole matrices of derivatives, many rows or columns at a time."""
 
 import functools
 from contextlib import suppress
@@ -9,11 +9,16 @@ import numpy as np
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.ops.batching import stacked
 from tinygrad_lc.scopes import recording
 from tinygrad_lc.transforms.argnums import ArgNums, check_call
+from tinygrad_lc.transforms.batcher import at_once
 from tinygrad_lc.transforms.cutoffs import run_on
 from tinygrad_lc.transforms.run import Function, Run
 from tinygrad_lc.trees import leaves, with_leaves
+
+CHUNK_BYTES = 2**24  # of gradients, in the rows that one walk serves
+FEW_ROWS = 8  # below this, a walk for each is quicker
 
 
 def jacobian(f: Function, argnums: ArgNums = 0, has_aux: bool = False, **unknown: Any) -> Function:
@@ -31,20 +36,37 @@ def jacobian(f: Function, argnums: ArgNums = 0, has_aux: bool = False, **unknown
 
 
 def _by_rows(run: Run) -> list[list[Array]]:
-    """The Jacobian's block for each output and input, from one walk for each output entry."""
-    outputs, blocks = leaves(run.out), []
+    """The Jacobian's block for each output and input, from walks that each serve many rows."""
+    outputs, inputs = leaves(run.out), [node.value for node in run.inputs]
+    row_bytes = sum(x.nbytes for node in run.reached for x in leaves(node.value))
+    at_a_time, blocks = max(CHUNK_BYTES // (row_bytes or 1), 1), []
     for which, out in enumerate(outputs):
-        rows = []
-        for entry in range(out.size):
-            cotangents: list[Array] = [None] * len(outputs)
-            cotangents[which] = np.eye(1, out.size, entry, out.dtype).reshape(out.shape)
-            rows.append(run.pull(cotangents))
+        chunks = [
+            _rows(run, which, start, min(at_a_time, out.size - start))
+            for start in range(0, out.size, at_a_time)
+        ]
         blocks.append([
-            (np.stack([row[n] for row in rows]) if rows else np.zeros(0, like.dtype))
-            .reshape(out.shape + like.shape)
-            for n, like in enumerate(node.value for node in run.inputs)
+            (np.concatenate([chunk[n] for chunk in chunks]) if chunks else np.zeros(0, x.dtype))
+            .reshape(out.shape + x.shape)
+            for n, x in enumerate(inputs)
         ])  # fmt: skip
     return blocks
+
+
+def _rows(run: Run, which: int, start: int, count: int) -> list[Array]:
+    """For each input, the gradients of some entries of one output."""
+    outputs = leaves(run.out)
+    out = outputs[which]
+    units = np.eye(count, out.size, start, out.dtype).reshape(count, *out.shape)
+
+    def row(unit: Array) -> list[Array]:
+        return run.pull([unit if n == which else None for n in range(len(outputs))])
+
+    rows = at_once(row, [units]) if count >= FEW_ROWS else NotImplemented
+    if rows is NotImplemented:
+        each = [row(units[n, ...]) for n in range(count)]
+        return [np.stack(parts) for parts in zip(*each, strict=True)]
+    return [stacked(part, count) for part in rows]
 
 
 def _by_columns(run: Run) -> list[list[Array]] | None:

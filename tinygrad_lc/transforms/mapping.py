@@ -14,7 +14,7 @@ from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.tensor import Tensor, value_of
 from tinygrad_lc.ops.batching import Stack, is_mapping, stacked
-from tinygrad_lc.transforms.batcher import Batcher
+from tinygrad_lc.transforms.batcher import at_once
 from tinygrad_lc.transforms.draws import Draws
 from tinygrad_lc.trees import leaves, map_leaves, same_kind
 
@@ -48,8 +48,9 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0, **unknown: Any) -> Fu
             own_args, own_kwargs = with_mapped(lambda x, axis: x if axis is None else next(supply))
             return f(*own_args, **own_kwargs)
 
-        stacks: list[Array] = []
-        with_mapped(lambda x, axis: axis is None or stacks.append(_samples_first(x, axis)))
+        stacks = leaves(
+            with_mapped(lambda x, axis: None if axis is None else _samples_first(x, axis))
+        )
         _check_sizes(stacks)
         token = is_mapping.set(True)
         try:
@@ -61,16 +62,6 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0, **unknown: Any) -> Fu
         return _by_axis(functools.partial(_placed, len(stacks[0])), out_axes, out, "out_axes")
 
     return mapped
-
-
-def at_once(f: Function, stacks: list[Array]) -> Any:
-    """`Batcher.run`, or NotImplemented if only the loop can give the answer, or the right error."""
-    try:
-        return Batcher(len(stacks[0])).run(f, stacks)
-    except Exception:
-        if not len(stacks[0]):  # there is no sample to ask
-            raise
-        return NotImplemented
 
 
 def _at_once_unless_random(f: Function, stacks: list[Array], reachable: Any) -> Any:
