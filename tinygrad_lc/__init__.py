@@ -25,6 +25,7 @@ if TYPE_CHECKING:  # so that editors and type checkers know the lazy names
     from tinygrad_lc.stepper import explain
     from tinygrad_lc.storage import load, save
     from tinygrad_lc.training import fit, minibatches, predict
+    from tinygrad_lc.transforms.mapping import vmap
 
 __version__ = "0.1.0"
 
@@ -44,6 +45,7 @@ _LAZY_NAMES = {
     "seed": "randomness",
     "load": "storage",
     "save": "storage",
+    "vmap": "transforms.mapping",
 }
 
 
