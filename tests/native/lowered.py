@@ -61,10 +61,10 @@ def fenced(array, at_end):
 
 @st.composite
 def laid_out(draw, shape, dtype, low=None, high=None):
-    """Random entries, with the axes in any order, and each forwards, backwards or with gaps."""
+    """Random entries. The axes lie in any order, and run either way, with gaps or not at all."""
     dtype, rank = np.dtype(dtype), len(shape)
     order = draw(st.permutations(range(rank)))
-    steps = [draw(st.sampled_from([1, 1, 1, -1, 2])) for _ in shape]
+    steps = [draw(st.sampled_from([1, 1, 1, 1, -1, 2, 0])) for _ in shape]
     stored = [(shape[axis] - 1) * abs(steps[axis]) + 1 for axis in order]
     random = np.random.default_rng(draw(st.integers(0, 99)))
     if dtype.kind == "f":
@@ -73,7 +73,8 @@ def laid_out(draw, shape, dtype, low=None, high=None):
         low = (-9 if dtype.kind == "i" else 0) if low is None else low
         values = random.integers(low, high or (2 if dtype.kind == "b" else 10), stored)
     array = fenced(np.array(values, dtype), draw(st.booleans())).transpose(np.argsort(order))
-    return array[(*[slice(None, None, step) for step in steps], ...)]
+    array = array[(*[slice(None, None, step or 1) for step in steps], ...)]
+    return np.broadcast_to(array, shape)
 
 
 def shapes(least=0, most=3):

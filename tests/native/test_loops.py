@@ -193,3 +193,15 @@ def test_convolution_and_pooling_with_their_gradients(data, dtype, batch, groups
         return np.mean(np.sin(windows / 9))
 
     check(tg.value_and_grad(loss, (0, 1)), images, filters)
+
+
+@examples
+@given(st.data(), shapes(), DTYPES.filter(lambda dtype: dtype != "?"), st.booleans())
+def test_the_position_of_an_extreme_is_the_first_of_its_ties_or_nans(data, shape, dtype, keepdims):
+    function = data.draw(st.sampled_from([np.argmax, np.argmin]))
+    axis = data.draw(st.sampled_from([None, *range(-len(shape), len(shape))]))
+    shape = shape if axis is not None else shape[:2]
+    x = data.draw(laid_out(shape, dtype))
+    if dtype[0] == "f" and data.draw(st.booleans()):
+        x = np.where(x > 1.8, np.nan, np.round(x))
+    check(lambda x: function(x, axis=axis, keepdims=keepdims), x)

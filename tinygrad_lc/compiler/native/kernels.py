@@ -45,13 +45,8 @@ class Kernel:
 
     def _built(self, args: tuple[Any, ...]) -> Callable[..., Any]:
         views = list(map(_view_of, args))
-        low, results = Lowering(dict(zip(self.inputs, views, strict=True))), set(self.results)
-        users = defaultdict(list)
-        for term in self.rules:
-            for operand in term.operands:
-                users[operand].append(term)
-        for term, rule in self.rules.items():
-            low.lower(term, rule, users[term], term in results)
+        low = Lowering(dict(zip(self.inputs, views, strict=True)))
+        low.lower_all(self.rules, set(self.results))
         made: Any = [(term.form.kind, low.values[term]) for term in self.results]
         return link(low.statements, list(zip(args, views, strict=True)), made, self)
 
@@ -83,23 +78,27 @@ def with_kernels(program: Program) -> Program:
     views: set[Term] = set()
     behind, depth = {term: term for term in program}, dict.fromkeys(program, 0)
     for term in rules:
-        if is_view(term) and depth[source := term.args[0]] < MAX_VIEWS:
+        if is_view(term) and not _is_pick(term) and depth[source := term.args[0]] < MAX_VIEWS:
             views.add(term)
             behind[term], depth[term] = behind[source], depth[source] + 1
+
+    picks = defaultdict(list)  # a loop's results, which stay in its kernel
+    for term in filter(_is_pick, rules):
+        picks[term.args[0]].append(term)
 
     # A NumPy call goes ahead of the open run, unless it needs one of that run's values.
     parts: list[Term | dict[Term, None]] = []
     run: dict[Term, None] = {}
     work = 0
     for term in program:
-        if term in views:
+        if term in views or (term in rules and _is_pick(term)):
             continue
         needs_run = term not in rules and any(behind[x] in run for x in term.operands)
         if run and (needs_run or work > MAX_WORK or term is program[-1]):
             parts.append(run)
             run, work = {}, 0
         if term in rules:
-            run[term] = None
+            run |= dict.fromkeys([term, *picks[term]])
             work += sum(math.prod(x.shape) for x in (term, *term.operands))
         else:
             parts.append(term)
@@ -129,6 +128,10 @@ def with_kernels(program: Program) -> Program:
             outside[term] = Term(operator.getitem, (call, position), {}, term.form)
             terms.append(outside[term])
     return terms
+
+
+def _is_pick(term: Term) -> bool:
+    return term.function is operator.getitem and term.args[0].form.kind is tuple
 
 
 def _kernel(run: Any, rules: dict[Term, Lower], views: set[Term], shared: set[Term]) -> Kernel:

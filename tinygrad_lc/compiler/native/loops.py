@@ -181,6 +181,7 @@ class Loop:
 
     stores: list[Store]
     watched: int | None  # the floating-point flags that matter, or None if it sets none
+    size: int  # the parts of its expressions
     is_spare_copy: bool = False  # it may be left out if nothing needs the original again
 
     def views(self) -> list[View]:
@@ -226,4 +227,20 @@ class Call:
         return 4 * math.prod(self.operands[-1].shape)
 
 
-Statement = Loop | Product | Call
+@dataclass
+class Repeated:
+    """Statements that run many times. Each of `moving` is a view, where it starts, and its step."""
+
+    count: int
+    statements: list["Statement"]
+    moving: list[tuple[View, View, int]]
+
+    def views(self) -> list[View]:
+        inner = [view for statement in self.statements for view in statement.views()]
+        return [*inner, *[start for _, start, _ in self.moving]]
+
+    def work(self) -> int:
+        return self.count * (1 + sum(statement.work() for statement in self.statements))
+
+
+Statement = Loop | Product | Call | Repeated

@@ -1,7 +1,10 @@
 """Building statements. A value stays an expression, and so is fused, until it has to be stored."""
 
 import math
-from collections.abc import Callable, Sequence
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,7 @@ from tinygrad_lc.compiler.native.loops import (
     Statement,
     Store,
     View,
+    apply,
     broadcast,
     cast,
     dense_strides,
@@ -30,29 +34,39 @@ from tinygrad_lc.compiler.native.loops import (
 from tinygrad_lc.compiler.program import CONSTANT, Term
 
 MAX_PARTS = 48  # of what one loop computes, so that compiling takes time in proportion
+# In the body of a loop, a few entries are quicker as scalars that stay in registers.
+FEW_ENTRIES, MAX_SCALAR_PARTS = 9, 600
 FLAGS = {"divide": 1, "over": 2, "invalid": 8}  # as NumPy numbers them
 
 
 class Lowering:
-    def __init__(self, inputs: dict[Term, View]) -> None:
-        self.values: dict[Term, Expr] = dict(inputs)
+    def __init__(self, inputs: dict[Term, Any], is_repeated: bool = False) -> None:
+        self.values: dict[Term, Any] = dict(inputs)
+        self.is_repeated = is_repeated
         self.statements: list[Statement] = []
         self.watched = 0  # the floating-point flags that matter to the term at hand
         self.checked_indices: dict[tuple[Term, int], Expr] = {}
-        self._taken = {view.buffer for view in inputs.values()}  # which cannot be a result
+        self._taken = {v.buffer for v in inputs.values() if type(v) is View}  # so not for a result
 
-    def lower(
-        self, term: Term, rule: Callable[..., Any], users: list[Term], is_result: bool
+    def lower_all(
+        self, rules: dict[Term, Any], results: Container[Term] = (), returned: Term | None = None
     ) -> None:
-        self.watched = sum(flag for error, flag in FLAGS.items() if error not in term.silenced)
-        value = rule(self)
-        if is_result:
-            value = self._as_result(value, term)
-        elif type(value) is Apply and not is_rows(value):
-            is_for_one = len(users) == 1 and users[0].silenced == term.silenced
-            if not is_for_one or _size(value) > MAX_PARTS // 2:
-                value = self.stored(value, self.order(term, value))
-        self.values[term] = value
+        users = defaultdict(list)
+        for term in [*rules, *filter(None, [returned])]:
+            for operand in term.operands:
+                users[operand].append(term)
+        for term, rule in rules.items():
+            self.watched = sum(flag for error, flag in FLAGS.items() if error not in term.silenced)
+            value = rule(self)
+            if term in results:
+                value = self._as_result(value, term)
+            elif type(value) is Apply and not is_rows(value):
+                # What is returned is stored after the last term, with that one's flags.
+                readers = [next(reversed(rules)) if t is returned else t for t in users[term]]
+                is_for_one = [reader.silenced for reader in readers] == [term.silenced]
+                if not is_for_one or _size(value) > MAX_PARTS // 2:
+                    value = self.stored(value, self.order(term, value))
+            self.values[term] = value
 
     def _as_result(self, value: Expr, term: Term) -> View:
         """The value in a buffer of its own, laid out as NumPy would have it."""
@@ -133,18 +147,25 @@ class Lowering:
 
     def copy_to_change(self, value: Expr) -> View:
         target = self.new(value.shape, value.dtype, order_of(value))
+        if self._is_few(Store(target, value)):
+            return self.stored(value)
         is_whole = type(value) is View and value.strides == target.strides
         is_spare = is_whole and value.buffer.size == target.buffer.size  # type: ignore[union-attr]
         self.statements.append(self._loop(Store(target, value), is_spare))
         return target
 
     def store(self, store: Store) -> None:
-        loop, last = self._loop(store), self.statements[-1] if self.statements else None
-        if type(last) is Loop and _can_join(last, loop):
-            last.stores.append(store)
-            last.watched = loop.watched if last.watched is None else last.watched
-        else:
-            self.statements.append(loop)
+        for piece in _entry_by_entry(store) if self._is_few(store) else [store]:
+            loop, last = self._loop(piece), self.statements[-1] if self.statements else None
+            if type(last) is Loop and _can_join(last, loop, self.is_repeated):
+                last.stores.append(piece)
+                last.size += loop.size
+                last.watched = loop.watched if last.watched is None else last.watched
+            else:
+                self.statements.append(loop)
+
+    def _is_few(self, store: Store) -> bool:
+        return self.is_repeated and math.prod(store.value.shape) <= FEW_ENTRIES and not store.at
 
     def require(self, condition: Expr) -> None:
         self.store(Store(None, condition))
@@ -154,26 +175,50 @@ class Lowering:
             type(part) is Apply and part.operation in ARITHMETIC and part.dtype.kind == "f"
             for part in parts(store.value)
         ) or (store.value.dtype.kind == "f" and (store.adds or store.reduce in ARITHMETIC))
-        return Loop([store], self.watched if sets_flags else None, is_spare_copy)
+        return Loop(
+            [store], self.watched if sets_flags else None, _size(store.value), is_spare_copy
+        )
 
 
 def _size(expr: Expr) -> int:
     return sum(1 for _ in parts(expr))
 
 
-def _can_join(first: Loop, second: Loop) -> bool:
+def _entry_by_entry(store: Store) -> Iterator[Store]:
+    def entry(index: tuple[int, ...], view: View) -> View:
+        offset = view.offset + sum(map(operator.mul, index, view.strides))
+        return View((), view.dtype, view.buffer, (), offset)
+
+    terms = defaultdict(list)
+    for index in np.ndindex(store.value.shape):
+        target, value = (with_views(x, partial(entry, index), ()) for x in store[:2])
+        if store.reduce:
+            terms[target].append(value)
+        else:
+            yield Store(target, apply("add", target, value) if store.adds else value)
+    for target, values in terms.items():
+        yield Store(target, reduce(partial(apply, store.reduce), values))
+
+
+def _can_join(first: Loop, second: Loop, is_repeated: bool) -> bool:
     """Whether one pass can do both: each entry of the second needs only that entry of the first."""
-    stores, (new,) = [*first.stores, *second.stores], second.stores
+    old, (new,) = first.stores[0], second.stores
+    if (
+        first.is_spare_copy
+        or old.value.shape != new.value.shape
+        or any(store.reduce or store.at or store.adds for store in (old, new))
+        or not (first.watched == second.watched or None in (first.watched, second.watched))
+    ):
+        return False
     targets = {store.target.buffer: store.target for store in first.stores if store.target}
     fetched = [p.args[0] for p in parts(new.value) if type(p) is Apply and p.operation == "fetch"]
+    if any(view.buffer in targets for view in fetched):
+        return False
+    if is_repeated and not new.value.shape:  # single entries are stored in order
+        return first.size + second.size <= MAX_SCALAR_PARTS
     return (
-        not first.is_spare_copy
-        and (first.watched == second.watched or None in (first.watched, second.watched))
-        and all(s.value.shape == new.value.shape for s in stores)
-        and not any(s.reduce or s.at or s.adds for s in stores)
-        and len({s.target.strides for s in stores if s.target}) <= 1
+        first.size + second.size <= MAX_PARTS
+        and len({view.strides for view in (*targets.values(), new.target) if view}) <= 1
         and all(targets.get(view.buffer, view) == view for view in new.views())
-        and not any(view.buffer in targets for view in fetched)
         and not (new.target and any(view.buffer is new.target.buffer for view in first.views()))
-        and sum(_size(store.value) for store in stores) <= MAX_PARTS
     )

@@ -253,6 +253,7 @@ class _Printer:
             if adds:
                 value = self._once(value, -0.0 if value.dtype.kind == "f" else 0)
                 value = arithmetic(self.code, "add", self._load(target, at), value)
+            self.known = {x: v for x, v in self.known.items() if type(x) is View}  # now out of date
             self.known[target] = value
             if target.buffer in self.pointers:
                 address = self._address(target, at)

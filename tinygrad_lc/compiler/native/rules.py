@@ -12,17 +12,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tinygrad_lc.compiler.native import machine, windows
+from tinygrad_lc.compiler.native import elementwise, repeats, windows
+from tinygrad_lc.compiler.native.elementwise import Lower, equal, fits, is_supported, like, negated
 from tinygrad_lc.compiler.native.indexing import entries, is_basic, is_lowerable
 from tinygrad_lc.compiler.native.loops import (
     BOOL,
-    Call,
     Expr,
     Store,
     View,
     apply,
     broadcast,
-    cast,
     is_rows,
     number,
     viewed,
@@ -35,58 +34,43 @@ from tinygrad_lc.compiler.program import (
     ASTYPE,
     COPY,
     GUARDS,
-    OPERATORS,
     RESHAPE,
     SET_ITEM,
     Opaque,
+    Repeat,
     Term,
     Write,
     require_no_nan,
     require_truth,
 )
 
-Lower = Callable[[Lowering], Any]
 Rule = Callable[[Term], Lower | None]
-RULES: dict[Any, Rule] = {}
+RULES: dict[Any, Rule] = {np.where: elementwise.where}
 
 # BLAS takes a product whose shortest side and count of multiplications are above one of these.
 FOR_BLAS = [(64, 2**21), (31, 2**26)]
 
 
 def rule_for(term: Term) -> Lower | None:
+    if type(term.function) is Repeat:
+        is_plain = all(t.form.kind is float or _is_plain(t) for t in term.args)
+        is_plain &= all(map(_is_plain, term.function.body[-1].operands))
+        return repeats.rule_for(term, rule_for) if is_plain else None
+    if (
+        term.function is operator.getitem
+        and type(getattr(term.args[0], "function", None)) is Repeat
+    ):
+        return rule_for(term.args[0]) and (lambda low: low.values[term.args[0]][term.args[1]])
     arrays = term.operands if term.function in GUARDS else [term, *term.operands]
     if term.form.kind is float or not all(t.form.kind is float or _is_plain(t) for t in arrays):
         return None
     if type(term.function) is Opaque:
         return windows.rule_for(term)
-    return RULES.get(term.function, _elementwise)(term)
+    return RULES.get(term.function, elementwise.rule_for)(term)
 
 
 def _is_plain(term: Term) -> bool:
-    return term.dtype is not None and _is_supported(term.dtype) and 0 not in term.shape
-
-
-def _is_supported(dtype: np.dtype) -> bool:
-    return dtype.isnative and (dtype.kind in "biu" or dtype.char in "fd")
-
-
-def _is_operand(item: Any) -> bool:
-    if isinstance(item, np.generic):
-        return _is_supported(item.dtype)
-    return type(item) in (Term, bool, int, float)
-
-
-def _fits(item: Any, dtype: np.dtype) -> bool:
-    """Whether loops convert it as NumPy does. NumPy has its own ideas on floats as integers."""
-    if not _is_operand(item):
-        return False
-    if type(item) is Term or isinstance(item, np.generic):
-        return dtype.kind in "fb" or np.dtype(item.dtype or float).kind != "f"
-    try:
-        with np.errstate(all="raise"):
-            return number(item, dtype, ()) is not None
-    except (ArithmeticError, ValueError):
-        return False
+    return term.dtype is not None and is_supported(term.dtype) and 0 not in term.shape
 
 
 def lowers(*functions: Any) -> Callable[[Rule], Rule]:
@@ -104,121 +88,12 @@ def _settings(term: Term, *names: str) -> dict[str, Any] | None:
     return given if is_known and term.operands == [*term.args[:1]] and term.operands else None
 
 
-# ---- entry by entry
-
-
-def _compare(operation: str, is_swapped: bool = False) -> Callable[..., Expr]:
-    return lambda a, b: apply(operation, *((b, a) if is_swapped else (a, b)), dtype=BOOL)
-
-
-def _like(x: Expr, value: float) -> Expr:
-    return number(value, x.dtype, x.shape)
-
-
-def _not(x: Expr) -> Expr:
-    return apply("bitwise_xor", x, _like(x, True))
-
-
-def _sign(x: Expr) -> Expr:
-    zero = _like(x, 0)
-    otherwise = apply("where", _less(x, zero), _like(x, -1), apply("absolute", x))  # 0 or NaN
-    return apply("where", _less(zero, x), _like(x, 1), otherwise)
-
-
-_less, _equal, _unequal = _compare("less"), _compare("equal"), _compare("not_equal")
-# For each ufunc, the kinds of dtype that it is lowered for and, unless it is basic, its expression.
-UFUNCS: dict[Any, tuple[str, Callable[..., Expr] | None]] = {
-    **dict.fromkeys([np.add, np.subtract, np.multiply, np.negative], ("fiu", None)),
-    **dict.fromkeys([np.maximum, np.minimum], ("fiu", None)),
-    **dict.fromkeys([np.divide, np.sqrt, np.absolute], ("f", None)),
-    **dict.fromkeys([np.bitwise_and, np.bitwise_or, np.bitwise_xor], ("biu", None)),
-    np.less: ("fiu", _less),
-    np.greater: ("fiu", _compare("less", is_swapped=True)),
-    np.less_equal: ("fiu", _compare("less_equal")),
-    np.greater_equal: ("fiu", _compare("less_equal", is_swapped=True)),
-    np.equal: ("bfiu", _equal),
-    np.not_equal: ("bfiu", _unequal),
-    np.square: ("fiu", lambda x: apply("multiply", x, x)),
-    np.reciprocal: ("f", lambda x: apply("divide", _like(x, 1), x)),
-    np.positive: ("fiu", lambda x: x),
-    np.sign: ("f", _sign),
-    np.isnan: ("f", lambda x: _unequal(x, x)),
-    np.isinf: ("f", lambda x: _equal(apply("absolute", x), _like(x, np.inf))),
-    np.isfinite: ("f", lambda x: _less(apply("absolute", x), _like(x, np.inf))),
-    np.invert: ("b", _not),
-    np.logical_not: ("bfiu", lambda x: _not(cast(x, BOOL))),
-    np.logical_and: ("bfiu", lambda a, b: apply("bitwise_and", cast(a, BOOL), cast(b, BOOL))),
-    np.logical_or: ("bfiu", lambda a, b: apply("bitwise_or", cast(a, BOOL), cast(b, BOOL))),
-}
-
-
-def _elementwise(term: Term) -> Lower | None:
-    function, args = term.function, term.args
-    if type(function) is Write and function.is_out:
-        function, args = function.function, args[1:]
-    ufunc = (
-        OPERATORS[function][2] if function in OPERATORS else {abs: np.abs}.get(function, function)
-    )
-    if not isinstance(ufunc, np.ufunc) or ufunc.signature or term.kwargs or ufunc.nout > 1:
-        return None
-    if len(args) != ufunc.nin or not all(map(_is_operand, args)):
-        return None
-    *dtypes, result = ufunc.resolve_dtypes((*map(_dtype_or_kind, args), None))
-    if ufunc is np.power and type(args[1]) in (int, float) and args[1] == 2:
-        ufunc, args, dtypes = np.square, args[:1], dtypes[:1]
-    if not all(map(_is_supported, [*dtypes, result])) or not all(map(_fits, args, dtypes)):
-        return None
-    if result.kind == "f" and term.dtype.kind != "f":
-        return None
-
-    def operands(low: Lowering) -> list[Expr]:
-        return [low.stretched(x, dtype, term.shape) for x, dtype in zip(args, dtypes, strict=True)]
-
-    kinds, build = UFUNCS.get(ufunc, ("", None))
-    if dtypes[0].kind in kinds and len(set(dtypes)) == 1:
-        build = build or (lambda *values: apply(ufunc.__name__, *values))
-        return lambda low: cast(build(*operands(low)), term.dtype)
-
-    def by_numpy(low: Lowering) -> Expr:
-        values = operands(low)
-        order = low.order(term, apply("", *values))
-        out = low.new(term.shape, result, order)
-        views = [_flat(low, value, order) for value in values]
-        low.statements.append(Call(ufunc, [*views, out], low.watched))
-        return cast(out, term.dtype)
-
-    return by_numpy if machine.inner_loop(ufunc, (*dtypes, result)) else None
-
-
-def _dtype_or_kind(item: Any) -> Any:
-    """Python's numbers take the dtype of what they meet."""
-    if type(item) is Term or isinstance(item, np.generic):
-        return float if item.dtype is None else item.dtype
-    return BOOL if type(item) is bool else type(item)
-
-
-def _flat(low: Lowering, value: Expr, order: Any) -> View:
-    """A value as one number, or else without gaps and in this order."""
-    if not any(any(view.strides) for view in Store(None, value).views()):
-        first = low.rearranged(value, lambda x: x[(0,) * x.ndim + (...,)], ())
-        return broadcast(low.in_memory(first), value.shape)
-    return low.dense(value, order)
-
-
-@lowers(np.where)
-def _where(term: Term) -> Lower | None:
-    dtypes = [BOOL, term.dtype, term.dtype]
-    if len(term.args) != 3 or not all(map(_fits, term.args, dtypes)):
-        return None
-    return lambda low: apply("where", *map(low.stretched, term.args, dtypes, [term.shape] * 3))
-
-
 # ---- the same entries, converted, seen another way or joined
 
 
 @lowers(ASTYPE, COPY, np.astype, np.copy, np.array, np.asarray, np.ascontiguousarray)
 def _converted(term: Term) -> Lower | None:
-    if not term.args or term.operands != [term.args[0]] or not _fits(term.args[0], term.dtype):
+    if not term.args or term.operands != [term.args[0]] or not fits(term.args[0], term.dtype):
         return None
     return lambda low: broadcast(low.value(term.args[0], term.dtype), term.shape)
 
@@ -271,7 +146,7 @@ def _joined(term: Term) -> Lower | None:
     pieces, axis = (*term.args, term.kwargs.get("axis", 0))[:2]
     if type(pieces) not in (list, tuple) or list(pieces) != term.operands or len(term.args) > 2:
         return None
-    if not all(_fits(piece, term.dtype) for piece in pieces):
+    if not all(fits(piece, term.dtype) for piece in pieces):
         return None
 
     def lower(low: Lowering) -> Expr:
@@ -297,7 +172,7 @@ def _written(term: Term) -> Lower | None:
     adds = term.function != SET_ITEM
     if not (is_basic(index) if term.function == ADD_TO else is_lowerable(index)):
         return None
-    if not _fits(given, term.dtype) or type(target) is not Term:
+    if not fits(given, term.dtype) or type(target) is not Term:
         return None
     if adds and (term.dtype == BOOL or np.result_type(term.dtype, _example(given)) != term.dtype):
         return None
@@ -331,10 +206,10 @@ _REDUCTIONS = {
 @lowers(*_REDUCTIONS)
 def _reduction(term: Term) -> Lower | None:
     operation, settings = _REDUCTIONS[term.function], _settings(term, "axis", *_BY_KEYWORD)
-    if settings is None or len(term.args) > 2 or not _fits(x := term.args[0], term.dtype):
+    if settings is None or len(term.args) > 2 or not fits(x := term.args[0], term.dtype):
         return None
     kinds = "f" if term.function is np.mean else "b" if "bitwise" in operation else "fiu"
-    if term.dtype.kind not in kinds or not _fits(settings.get("initial", 0), term.dtype):
+    if term.dtype.kind not in kinds or not fits(settings.get("initial", 0), term.dtype):
         return None
     axis, rank = settings.get("axis"), len(x.shape)
     axes = range(rank) if axis is None or not rank else normalize_axis_tuple(axis, rank)
@@ -342,17 +217,39 @@ def _reduction(term: Term) -> Lower | None:
     def lower(low: Lowering) -> Expr:
         total = low.reduced(operation, low.value(x, term.dtype), axes, term.shape)
         if "initial" in settings:
-            total = apply(operation, total, _like(total, settings["initial"]))
+            total = apply(operation, total, like(total, settings["initial"]))
         if term.function is np.mean:
-            total = apply(
-                "divide", total, _like(total, math.prod(x.shape) // math.prod(term.shape))
-            )
+            total = apply("divide", total, like(total, math.prod(x.shape) // math.prod(term.shape)))
         return total
 
     return lower
 
 
 _BY_KEYWORD = ("dtype", "keepdims", "initial")
+
+
+@lowers(np.argmax, np.argmin)
+def _position(term: Term) -> Lower | None:
+    """The least position at which an entry equals the extreme, or is NaN as that then is."""
+    settings = _settings(term, "axis", "keepdims")
+    if settings is None or len(term.args) > 2 or term.args[0].dtype in (None, BOOL):
+        return None
+    shape, axis = term.args[0].shape, settings.get("axis")
+    axes = range(len(shape)) if axis is None or not shape else [axis % len(shape)]
+    kept = tuple(1 if n in axes else size for n, size in enumerate(shape))
+    along = tuple(size if n in axes else 1 for n, size in enumerate(shape))
+    if math.prod(along) > 2**16:
+        return None  # the positions are a constant
+
+    def lower(low: Lowering) -> Expr:
+        x = low.in_memory(low.value(term.args[0]))
+        extreme = low.reduced("maximum" if term.function is np.argmax else "minimum", x, axes, kept)
+        wins = apply("bitwise_or", equal(x, broadcast(extreme, shape)), negated(equal(x, x)))
+        positions = broadcast(low.constant(np.arange(math.prod(along)).reshape(along)), shape)
+        chosen = apply("where", wins, positions, like(positions, math.prod(along)))
+        return low.reduced("minimum", chosen, axes, term.shape)
+
+    return lower
 
 
 @lowers(operator.matmul, np.matmul, np.vdot, np.einsum)
@@ -423,11 +320,11 @@ def _labels(term: Term) -> list[Any] | None:
 def _truth(term: Term) -> Lower | None:
     def lower(low: Lowering) -> None:
         condition = low.value(term.args[0], BOOL)
-        low.require(condition if term.args[1] else _not(condition))
+        low.require(condition if term.args[1] else negated(condition))
 
     return lower if term.operands else None
 
 
 @lowers(require_no_nan)
 def _no_nan(term: Term) -> Lower | None:
-    return lambda low: low.require(_equal(low.value(term.args[0]), low.value(term.args[0])))
+    return lambda low: low.require(equal(low.value(term.args[0]), low.value(term.args[0])))

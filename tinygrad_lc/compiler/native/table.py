@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +11,12 @@ import numpy as np
 
 from tinygrad_lc.compiler.native import machine, runtime
 from tinygrad_lc.compiler.native.assembler import Assembler
-from tinygrad_lc.compiler.native.loops import Buffer, Call, Loop, Product, Statement, View
+from tinygrad_lc.compiler.native.loops import Buffer, Call, Loop, Product, Repeated, Statement, View
 from tinygrad_lc.compiler.native.printer import nest_of
 from tinygrad_lc.compiler.native.products import tiled
 
 LONG = 2**17  # entries of work, from which other threads may run meanwhile
+UNINTERRUPTED = 2**22  # and between two looks for Ctrl-C in a repeated loop
 LINE = 64  # bytes
 Place = tuple[int, int]  # a slot, and an offset in bytes
 
@@ -47,7 +48,8 @@ def link(
     is_long = sum(statement.work() for statement in statements) > LONG
     if is_long:
         table.add("release_lock")
-    table.compute(statements, [view.buffer for _, view in results])
+    table.compute(statements, {view.buffer for _, view in results})
+    table.watch(0)
     if is_long:
         table.add("take_lock")
     for position, view in scalars.items():
@@ -55,11 +57,17 @@ def link(
 
     start = 8 * table.slots + LINE
     words = [start + table.scratch_bytes, start, len(results), id(refit)]
-    codes = _compiled([what for what, _ in table.steps if type(what) is not str])
-    for what, operands in table.steps:
-        address = runtime.step(what) if type(what) is str else codes[what].address
-        words += [address, len(operands), *operands]
-    return runtime.function_of([*words, 0], (refit, codes, table.constants, results))
+    codes = _compiled(table.loops)
+
+    def encoded(steps: list[Any]) -> Iterator[int]:
+        for what, operands, body in steps:
+            operands = [*operands, *(encoded(body) if body is not None else ())]
+            yield runtime.step(what) if type(what) is str else codes[what].address
+            yield from (len(operands), *operands)
+        yield 0
+
+    kept = refit, codes, table.constants, results
+    return runtime.function_of([*words, *encoded(table.steps)], kept)
 
 
 def _compiled(loops: list[Any]) -> dict[Any, _Code]:
@@ -84,14 +92,23 @@ def _compiled(loops: list[Any]) -> dict[Any, _Code]:
 
 class _Table:
     def __init__(self) -> None:
-        self.steps: list[tuple[Any, tuple[int, ...]]] = []  # each a runtime's name, or a loop
+        self.steps: list[Any] = []  # a runtime's name or a loop, its operands, and steps to repeat
+        self.loops: list[Any] = []
+        self.watched = 0  # the flags that matter to what ran since they were last cleared
         self.places: dict[Buffer, Place] = {}
         self.slots, self.scratch_bytes = runtime.FIRST_FREE, 0
         self.constants: list[np.ndarray] = []
         self._free: defaultdict[int, list[Place]] = defaultdict(list)  # scratch space, by its size
 
-    def add(self, what: Any, *operands: int) -> None:
-        self.steps.append((what, operands))
+    def add(self, what: Any, *operands: int, body: list[Any] | None = None) -> None:
+        self.steps.append((what, operands, body))
+        self.loops += [] if type(what) is str else [what]
+
+    def watch(self, flags: int | None, may_be_cleared: bool = False) -> None:
+        """Check the flags so far, before a statement to which others matter or that clears them."""
+        if flags not in (None, self.watched) or (may_be_cleared and self.watched):
+            self.add("check_flags", self.watched)
+            self.watched = flags or 0
 
     def _slot_for(self, view: View) -> int:
         self.places[view.buffer] = (self.slots, -view.offset * view.dtype.itemsize)
@@ -126,46 +143,56 @@ class _Table:
         slot, offset = self.places[buffer]
         return slot, offset + view.offset * view.dtype.itemsize
 
-    def compute(self, statements: list[Statement], results: list[Buffer]) -> None:
-        last_use = {
-            v.buffer: n for n, statement in enumerate(statements) for v in statement.views()
-        }
-        last_use |= dict.fromkeys(results, len(statements))
-        watched = 0  # the flags that matter to what ran since they were last cleared
+    def compute(self, statements: list[Statement], kept: set[Buffer]) -> None:
+        last_use = {v.buffer: n for n, step in enumerate(statements) for v in step.views()}
         for n, statement in enumerate(statements):
-            views = {view.buffer: view for view in statement.views()}
+            views = {view.buffer: view for view in statement.views() if view.buffer not in kept}
             spent = [view for view in views.values() if last_use[view.buffer] == n]
-            if (
+            if type(statement) is Repeated:
+                self._repeat(statement)
+            elif not (
                 type(statement) is Loop
                 and statement.is_spare_copy
                 and self._moved(statement, spent)
             ):
-                continue
-            may_clear_flags = type(statement) is Call and watched
-            if statement.watched not in (None, watched) or may_clear_flags:
-                self.add("check_flags", watched)
-                watched = statement.watched or 0
-            self._add_statement(statement, spent)
+                self._add_statement(statement, spent)
             for view in spent:
-                if self.places.get(view.buffer, [None])[0] == runtime.SCRATCH:
-                    self._free[_bytes(view)].append(self.places[view.buffer])
-        if watched:
-            self.add("check_flags", watched)
+                if (place := self.places.pop(view.buffer, None)) and place[0] == runtime.SCRATCH:
+                    self._free[_bytes(view)].append(place)
+
+    def _repeat(self, loop: Repeated) -> None:
+        moves = []
+        for view, start, step in loop.moving:
+            moves += [self._slot_for(view), *self.place(start), step * view.dtype.itemsize]
+        flags = (getattr(statement, "watched", None) for statement in loop.statements)
+        self.watch(
+            first := next((watched for watched in flags if watched is not None), self.watched)
+        )
+        outer, self.steps = self.steps, []
+        self.compute(loop.statements, {v.buffer for v in loop.views() if v.buffer in self.places})
+        self.watch(first)
+        body, self.steps = self.steps, outer
+        period = max(1, UNINTERRUPTED * loop.count // loop.work())
+        self.add("repeat", loop.count, period, len(loop.moving), *moves, body=body)
 
     def _moved(self, copy: Loop, spent: list[View]) -> bool:
         """Give a copy its original's place, if that is scratch space that nothing needs again."""
         source, target = copy.views()
         is_scratch = self.places.get(source.buffer, [None])[0] == runtime.SCRATCH
         if is_free := is_scratch and source in spent and target.buffer not in self.places:
-            self.places[target.buffer] = self.places[source.buffer]
+            self.places[target.buffer] = self.places.pop(source.buffer)
         return is_free
 
-    def _add_statement(self, statement: Statement, spent: list[View]) -> None:
+    def _add_statement(self, statement: Any, spent: list[View]) -> None:
+        self.watch(statement.watched, may_be_cleared=type(statement) is Call)
         what: Any
         settings: list[int] = []
         if type(statement) is Loop:
-            targets = {s.target for s in statement.stores if not (s.reduce or s.at or s.adds)}
-            unneeded = {v.buffer for v in spent if v in targets and v.buffer not in self.places}
+            plain = [s.target for s in statement.stores if not (s.reduce or s.at or s.adds)]
+            written = {target.buffer for target in plain if target}
+            unneeded = {
+                v.buffer for v in spent if v.buffer in written and v.buffer not in self.places
+            }
             what, views = nest_of(statement, unneeded)
         elif type(statement) is Product:
             what, views = tiled(statement), statement.views()
