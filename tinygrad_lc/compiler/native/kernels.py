@@ -14,6 +14,7 @@ from tinygrad_lc.compiler.native.rules import Lower, is_view, rule_for
 from tinygrad_lc.compiler.native.table import link
 from tinygrad_lc.compiler.program import (
     CONSTANT,
+    RETURN,
     Deviation,
     Form,
     Program,
@@ -21,6 +22,7 @@ from tinygrad_lc.compiler.program import (
     form_of,
     require_outline,
 )
+from tinygrad_lc.compiler.runner import as_tensor
 from tinygrad_lc.trees import map_nested
 
 MAX_WORK = 2**29  # entries. Python sees Ctrl-C only between kernels
@@ -74,6 +76,7 @@ def with_kernels(program: Program) -> Program:
     """The same program, in which each run of terms that can be lowered is one call."""
     rules = {term: rule for term in program if (rule := rule_for(term))}
     program = [t for t in program if not (t.function is require_outline and t.args[0] in rules)]
+    program.sort(key=lambda term: term.function in (as_tensor, RETURN))  # these need cut no run
     # A view is made again wherever it is used, in a kernel or in NumPy, from the array behind it.
     views: set[Term] = set()
     behind, depth = {term: term for term in program}, dict.fromkeys(program, 0)

@@ -232,7 +232,7 @@ _BY_KEYWORD = ("dtype", "keepdims", "initial")
 def _position(term: Term) -> Lower | None:
     """The least position at which an entry equals the extreme, or is NaN as that then is."""
     settings = _settings(term, "axis", "keepdims")
-    if settings is None or len(term.args) > 2 or term.args[0].dtype in (None, BOOL):
+    if settings is None or len(term.args) > 2 or term.args[0].dtype == BOOL:
         return None
     shape, axis = term.args[0].shape, settings.get("axis")
     axes = range(len(shape)) if axis is None or not shape else [axis % len(shape)]
