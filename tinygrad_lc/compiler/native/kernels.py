@@ -20,6 +20,7 @@ from tinygrad_lc.compiler.program import (
     Program,
     Term,
     form_of,
+    loop_of,
     require_outline,
 )
 from tinygrad_lc.compiler.runner import as_tensor
@@ -81,12 +82,12 @@ def with_kernels(program: Program) -> Program:
     views: set[Term] = set()
     behind, depth = {term: term for term in program}, dict.fromkeys(program, 0)
     for term in rules:
-        if is_view(term) and not _is_pick(term) and depth[source := term.args[0]] < MAX_VIEWS:
+        if is_view(term) and not loop_of(term) and depth[source := term.args[0]] < MAX_VIEWS:
             views.add(term)
             behind[term], depth[term] = behind[source], depth[source] + 1
 
     picks = defaultdict(list)  # a loop's results, which stay in its kernel
-    for term in filter(_is_pick, rules):
+    for term in filter(loop_of, rules):
         picks[term.args[0]].append(term)
 
     # A NumPy call goes ahead of the open run, unless it needs one of that run's values.
@@ -94,7 +95,7 @@ def with_kernels(program: Program) -> Program:
     run: dict[Term, None] = {}
     work = 0
     for term in program:
-        if term in views or (term in rules and _is_pick(term)):
+        if term in views or (term in rules and loop_of(term)):
             continue
         needs_run = term not in rules and any(behind[x] in run for x in term.operands)
         if run and (needs_run or work > MAX_WORK or term is program[-1]):
@@ -131,10 +132,6 @@ def with_kernels(program: Program) -> Program:
             outside[term] = Term(operator.getitem, (call, position), {}, term.form)
             terms.append(outside[term])
     return terms
-
-
-def _is_pick(term: Term) -> bool:
-    return term.function is operator.getitem and term.args[0].form.kind is tuple
 
 
 def _kernel(run: Any, rules: dict[Term, Lower], views: set[Term], shared: set[Term]) -> Kernel:

@@ -197,7 +197,7 @@ def _entry_by_entry(store: Store) -> Iterator[Store]:
         else:
             yield Store(target, apply("add", target, value) if store.adds else value)
     for target, values in terms.items():
-        yield Store(target, reduce(partial(apply, store.reduce), values))
+        yield Store(target, reduce(partial(apply, str(store.reduce)), values))
 
 
 def _can_join(first: Loop, second: Loop, is_repeated: bool) -> bool:

@@ -40,6 +40,7 @@ from tinygrad_lc.compiler.program import (
     Repeat,
     Term,
     Write,
+    loop_of,
     require_no_nan,
     require_truth,
 )
@@ -56,11 +57,8 @@ def rule_for(term: Term) -> Lower | None:
         is_plain = all(t.form.kind is float or _is_plain(t) for t in term.args)
         is_plain &= all(map(_is_plain, term.function.body[-1].operands))
         return repeats.rule_for(term, rule_for) if is_plain else None
-    if (
-        term.function is operator.getitem
-        and type(getattr(term.args[0], "function", None)) is Repeat
-    ):
-        return rule_for(term.args[0]) and (lambda low: low.values[term.args[0]][term.args[1]])
+    if loop := loop_of(term):
+        return rule_for(loop) and (lambda low: low.values[loop][term.args[1]])
     arrays = term.operands if term.function in GUARDS else [term, *term.operands]
     if term.form.kind is float or not all(t.form.kind is float or _is_plain(t) for t in arrays):
         return None
