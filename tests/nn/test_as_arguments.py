@@ -113,6 +113,58 @@ def test_maml_is_of_second_order(wrap):
     assert tg.gradcheck(adapted, model)
 
 
+def stacked(trees):
+    return tg.tree_map(lambda *parts: np.stack(parts), *trees)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tg.compile])
+def test_vmap_gives_a_gradient_for_each_sample(wrap):
+    model = network()
+    found = wrap(tg.vmap(tg.grad(loss), in_axes=(None, 0, 0)))(model, X, Y)
+    state = model.state_dict()
+    assert_same(found, stacked(map(tg.grad(plain_loss), [state] * 6, X, Y)))
+    assert all(p.grad is None for p in model.parameters())
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tg.compile])
+def test_maml_over_a_batch_of_tasks(wrap):
+    def adapted(model, x, y):
+        fast = tg.tree_map(lambda p, g: p - 0.5 * g, model, tg.grad(loss)(model, x, y))
+        return np.mean((nn.functional_call(model, fast, y) - x) ** 2)
+
+    model = network()
+    found = wrap(tg.grad(lambda m: tg.vmap(adapted, (None, 0, 0))(m, X, Y).sum()))(model)
+    assert_same(found, tg.grad(lambda m: sum(map(adapted, [m] * 6, X, Y)))(model))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tg.compile])
+def test_vmap_runs_an_ensemble(wrap):
+    model = network()
+    states = [tg.tree_map(f, model.state_dict()) for f in (np.sin, np.cos, np.tanh)]
+    each = tg.value_and_grad(lambda p: np.mean((nn.functional_call(model, p, X) - Y) ** 2))
+    found = wrap(tg.vmap(each))(stacked(states))
+    assert_same(found, stacked(map(tg.value_and_grad(plain_loss), states)))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tg.compile])
+def test_a_scan_s_backward_pass_sees_the_replacements(wrap):
+    class Rollout(nn.Module):
+        def __init__(self):
+            self.step = network()
+
+        def forward(self, x):
+            return tg.scan(lambda h, _: (self.step(h), None), x, length=3)[0]
+
+    def looped(m):
+        return np.mean((m.step(m.step(m.step(X))) - Y) ** 2)
+
+    model, other = Rollout(), Rollout()
+    assert_same(wrap(tg.grad(loss))(model), by_backward(model, looped))
+    other.load_state_dict(state := tg.tree_map(np.cos, model.state_dict()))
+    by_state = tg.grad(lambda p: np.mean((nn.functional_call(model, p, X) - Y) ** 2))
+    assert_same(wrap(by_state)(state), by_backward(other, looped))
+
+
 def test_a_tied_parameter_gets_all_its_paths_once():
     model = Power()
     assert_same(tg.grad(lambda m: m(2.0))(model), {"w": [6, 24]})
