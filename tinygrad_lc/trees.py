@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 MAX_DEPTH = 100
+CONTAINERS = (dict, list, tuple)
 Path = tuple[Any, ...]  # the keys, positions and attributes that lead to an item
 Children = Iterable[tuple[Any, Any]]  # each under its key or position
 
@@ -29,17 +30,17 @@ def is_named_tuple(kind: type) -> bool:
 
 def map_leaves(function: Callable[..., Any], tree: Any, *others: Any, _depth: int = 0) -> Any:
     """A tree of `function(leaf, *the same leaf of the others)`. None holds no leaf."""
-    if not isinstance(tree, list | tuple | dict):
+    if not isinstance(tree, CONTAINERS):
         return None if tree is None else function(tree, *others)
     if _depth > MAX_DEPTH:
         raise ValueError(f"This structure contains itself, or nests over {MAX_DEPTH} levels deep.")
     for other in others:
         if _outline(other) != _outline(tree):
             raise ValueError(f"Structures differ: expected {_show(tree)}, got {_show(other)}.")
-    items = {
-        key: map_leaves(function, child, *[other[key] for other in others], _depth=_depth + 1)
-        for key, child in children(tree)
-    }
+    items = {}
+    for key, child in children(tree):
+        matched = [other[key] for other in others] if others else ()
+        items[key] = map_leaves(function, child, *matched, _depth=_depth + 1)
     return items if isinstance(tree, dict) else same_kind(tree, items.values())
 
 

@@ -16,9 +16,7 @@ from tinygrad_lc.engine.op import Op, Rule
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.safety.gradients import by_argument, described
 from tinygrad_lc.safety.guard import guarded_version
-from tinygrad_lc.trees import children, is_named_tuple, walk
-
-CONTAINERS = (dict, list, tuple)
+from tinygrad_lc.trees import CONTAINERS, children, is_named_tuple, walk
 
 
 class Layout(NamedTuple):

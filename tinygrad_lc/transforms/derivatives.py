@@ -10,6 +10,7 @@ from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.transforms.argnums import ArgNums, check_call
 from tinygrad_lc.transforms.cutoffs import checked_run, run_on
 from tinygrad_lc.transforms.run import Function
+from tinygrad_lc.transforms.tangents import pushforward
 
 
 def value_and_grad(
@@ -65,7 +66,7 @@ def jvp(
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise TypeError("jvp takes tuples of primals and tangents, as in jvp(f, (x,), (v,)).")
     run = checked_run(f, primals, has_aux)
-    (tangent,) = run.transposed().pullback(tuple(tangents))
+    tangent = pushforward(run, tuple(tangents))
     return (run.value(), tangent, run.aux) if has_aux else (run.value(), tangent)
 
 

@@ -148,7 +148,7 @@ class Run:
         ]
 
     def pullback(self, cotangent: Any) -> tuple[Any, ...]:
-        gradients = self.pull(leaves(map_leaves(_matching, self.out, cotangent)))
+        gradients = self.pull(leaves(map_leaves(matching, self.out, cotangent)))
         if any(isinstance(gradient, Tensor) for gradient in gradients):
             gradients = self.release(gradients)
         return with_leaves(self.primals, gradients)
@@ -206,10 +206,10 @@ def _as_tensor(result: Any) -> Tensor:
     return wrap(real_array(result).copy()[()])
 
 
-def _matching(like: Array, given: Any) -> Array:
+def matching(like: Array, given: Any, copy: bool = True) -> Array:
     """A tangent or cotangent, checked against the array that it goes with."""
     if not is_tracked(given):
         given = real_array(given)
     if given.shape != like.shape:
         raise ValueError(f"Got a (co)tangent of shape {given.shape} for an array of {like.shape}.")
-    return given.astype(like.dtype)
+    return given.astype(like.dtype, copy=copy)
