@@ -79,6 +79,7 @@ scaled.backward("by")(lambda g, out, x, by: np.sum(g * x))
         (lambda x: np.max(x, 1) + np.prod(x) + np.linalg.norm(x, axis=0, keepdims=True), []),
         (lambda x: np.where(x > 0, x, x * x) + np.einsum("ij,kj->ik", x, x), []),
         (filled, []),
+        (tg.vmap(lambda row: np.sin(row) * row.sum()), []),
         (tg.grad(lambda x: np.sum(np.sin(x[0] @ x))), []),
         (lambda x: scaled(x, 2.0), []),
         (lambda x: scaled(x, x[0, 0]), ["scaled"]),
@@ -112,14 +113,15 @@ def test_a_second_derivative_at_a_kink_is_left_to_the_walks(paths):
     assert paths[-1] == "walks"
 
 
-def test_a_tangent_that_is_differentiated_or_compiled_comes_from_the_walks(paths):
+def test_a_tangent_that_is_differentiated_or_traced_comes_from_the_walks(paths):
     def along(x, v):
         return tg.jvp(np.sin, (x,), (v,))[1].sum()
 
     assert_allclose(tg.grad(along)(X, V), -np.sin(X) * V)
     assert_allclose(tg.grad(along, 1)(X, V), np.cos(X))
     assert_allclose(tg.compile(along)(X, V), np.sum(np.cos(X) * V))
-    assert paths == ["walks"] * 3
+    assert_allclose(tg.vmap(along)(X, V), np.sum(np.cos(X) * V, axis=1))
+    assert paths == ["walks"] * 4
 
 
 def test_a_missing_rule_is_named():

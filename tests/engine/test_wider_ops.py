@@ -86,6 +86,28 @@ def test_compiled(op, plain, args, backend):
         assert_same(compiled(*scaled), gradient_of(plain)(*scaled))
 
 
+@cases
+def test_under_vmap_and_inside_scan(op, plain, args):
+    first, second = args
+    batch = np.stack([second, 2 * second, -second])
+
+    def scanned(f):
+        return lambda a, b: tg.scan(lambda x, _: (f(a, x), None), b, length=3)[0]
+
+    expected = tg.vmap(gradient_of(plain), (None, 0))(first, batch)
+    assert_same(tg.vmap(gradient_of(op), (None, 0))(first, batch), expected)
+    assert_same(tg.hessian(op, 1)(*args), tg.hessian(plain, 1)(*args))
+    expected = gradient_of(scanned(plain))(*args)
+    assert_same(gradient_of(scanned(op))(*args), expected)
+    assert_same(tg.compile(gradient_of(scanned(op)))(*args), expected)
+
+
+def test_vmap_over_the_entries_of_a_structure():
+    batch = map_leaves(lambda x: np.stack([x, 2 * x]), PARAMS)
+    op = model_op()
+    assert_same(tg.vmap(op, (0, None))(batch, X), tg.vmap(model, (0, None))(batch, X))
+
+
 def test_a_shared_rule_runs_once_in_each_backward_pass():
     calls = []
     solve = solver(lambda *gradients: calls.append(1) or gradients)
