@@ -12,13 +12,13 @@ from tinygrad_lc.ops.exponentials import sigmoid
 
 
 @op(needs_values=True)
-def lstm(*arrays: Array) -> tuple[Array, Array, Array]:
-    """`lstm(from_inputs, weight, h, c)` gives `h`, `c` and the gates at each of T steps.
+def lstm(from_inputs: Array, weight: Array, h: Array, c: Array) -> tuple[Array, Array, Array]:
+    """`h`, `c` and the gates at each of T steps.
 
     `from_inputs` is (T, N, 4 * H), `weight` is (4 * H, H), and the first `h` and `c` are (N, H).
     The gates are (T, 4, N, H), in the order input, forget, candidate, output.
     """
-    from_inputs, weight, h, c = arrays  # as *arrays they share one rule, and so one loop back
+    arrays = from_inputs, weight, h, c
     steps, (batch, size), dtype = len(from_inputs), h.shape, np.result_type(*arrays, 1.0)
     if from_inputs.shape[1:] != (batch, 4 * size) or weight.shape != (4 * size, size):
         shapes = ", ".join(str(array.shape) for array in arrays)
@@ -38,9 +38,9 @@ def lstm(*arrays: Array) -> tuple[Array, Array, Array]:
     return hs, cs, gates
 
 
-@lstm.backward("arrays")
-def _(g: Array, out: Array, *arrays: Array) -> list[Array]:
-    (g_hs, g_cs, g_gates), (hs, cs, gates), (_, weight, first_h, first_c) = g, out, arrays
+@lstm.backward("from_inputs", "weight", "h", "c")
+def _(g: Array, out: Array, from_inputs: Array, weight: Array, h: Array, c: Array) -> Array:
+    (g_hs, g_cs, g_gates), (hs, cs, gates) = g, out
     steps, batch, size = hs.shape
     let_in, keep, candidate, let_out = (gates[:, k] for k in range(4))
 
@@ -49,7 +49,7 @@ def _(g: Array, out: Array, *arrays: Array) -> list[Array]:
     h_by_c = let_out * (1 - squashed * squashed)
     is_tanh = np.array([0, 0, 1, 0], gates.dtype).reshape(4, 1, 1)
     slopes = (1 - gates) * (gates + is_tanh)  # s * (1 - s) for a sigmoid, and 1 - s * s for tanh
-    earlier_c = np.concatenate([first_c[None], cs[:-1]])
+    earlier_c = np.concatenate([c[None], cs[:-1]])
     through_state = slopes * np.stack([candidate, earlier_c, let_in, squashed], axis=1)
     direct = slopes * g_gates
 
@@ -64,5 +64,5 @@ def _(g: Array, out: Array, *arrays: Array) -> list[Array]:
         d_totals.append(d_total)
         dh, dc = d_total @ weight, dc * keep[t]
     d_inputs = np.concatenate(d_totals[::-1])
-    earlier_h = np.concatenate([first_h[None], hs[:-1]]).reshape(steps * batch, size)
-    return [d_inputs.reshape(steps, batch, 4 * size), d_inputs.T @ earlier_h, dh, dc]
+    earlier_h = np.concatenate([h[None], hs[:-1]]).reshape(steps * batch, size)
+    return d_inputs.reshape(steps, batch, 4 * size), d_inputs.T @ earlier_h, dh, dc
