@@ -225,6 +225,36 @@ def test_like_arrays_are_stacked_and_the_rule_may_return_either_form(kind, join)
     assert masked(1.0) == 3
 
 
+def test_the_items_of_a_stacked_tuple_are_fitted_one_by_one():
+    @tg.op
+    def line(p, x):
+        return p[0] * x + p[1]
+
+    line.backward("p")(lambda g, out, p, x: (g * x, g))
+    assert tg.gradcheck(lambda p: line(p, X) ** 2, (2.0, 3.0), order=2)
+    gradient = tg.grad(lambda p: line(p, X).sum())
+    assert_same(tg.compile(gradient)((np.array(2.0), np.array(3.0))), (1.0, 2.0))
+    assert_same(tg.vmap(gradient)((B, B)), (np.ones(2), np.full(2, 2.0)))
+
+    line.backward("p")(lambda g, out, p, x: (g * x, None))
+    assert tg.grad(lambda a: line((a, 3.0), X).sum())(2.0) == 1
+    with pytest.raises(ValueError, match=r"p\[1\] must have shape \(\).* but got NoneType"):
+        gradient((2.0, 3.0))
+
+
+def test_a_tuple_of_whole_gradients_does_not_pass_for_one_arguments():
+    @tg.op
+    def product(a, b):
+        return a * b
+
+    product.backward("a")(lambda g, out, a, b: (g * b, g * a))
+    with pytest.raises(TypeError, match="Got tuple from the backward rule of product for 'a'"):
+        tg.grad(lambda a: product(a, B).sum())(X)
+    product.backward("a", "a")(lambda g, out, a, b: (g * b, g * a))
+    with pytest.raises(ValueError, match="each argument once"):
+        tg.grad(lambda a: product(a, B).sum())(X)
+
+
 def test_a_named_tuple_stays_one_if_its_fields_are_read():
     @tg.op
     def line(p, x):

@@ -117,6 +117,8 @@ def by_argument(returned: Any, op_name: str, names: list[str]) -> Sequence[Any]:
     """What a rule returned, as a gradient for each of the arguments that it serves."""
     if len(names) == 1:
         return [returned]
+    if len(set(names)) < len(names):
+        raise ValueError(f"The rule of {op_name} for {names} must name each argument once.")
     if not isinstance(returned, list | tuple) or len(returned) != len(names):
         raise ValueError(
             f"The rule of {op_name} for {', '.join(map(repr, names))} must return a tuple of "
@@ -177,17 +179,17 @@ def _was_broadcast_to(shape: Shape, node: Node, position: int) -> bool:
     out = max(node.value, key=np.size) if isinstance(node.value, tuple) else node.value
     others = [getattr(arg, "shape", ()) for arg in node.args]
     own = others.pop(position)
-    if (sizes := _stretched_sizes(own, shape)) is None:
+    if (sizes := stretched_sizes(own, shape)) is None:
         return False
     if node.op.elementwise:
-        return _stretched_sizes(shape, out.shape) is not None
+        return stretched_sizes(shape, out.shape) is not None
     return all(
         out.shape.count(size) > own.count(size) or any(size in other for other in others)
         for size in sizes
     )
 
 
-def _stretched_sizes(small: Shape, large: Shape) -> list[int] | None:
+def stretched_sizes(small: Shape, large: Shape) -> list[int] | None:
     """The sizes to which broadcasting stretches axes of one shape to give the other, if it can."""
     if len(small) > len(large):
         return None

@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinygrad_lc.arrays.operands import IMMUTABLE
+from tinygrad_lc.arrays.conversion import is_tracked
+from tinygrad_lc.arrays.operands import IMMUTABLE, holds_tensor
+from tinygrad_lc.arrays.sums import summed_to
 from tinygrad_lc.engine.op import Op, Rule
 from tinygrad_lc.engine.tensor import Tensor
-from tinygrad_lc.safety.gradients import by_argument, described
+from tinygrad_lc.safety.gradients import by_argument, described, stretched_sizes
 from tinygrad_lc.safety.guard import guarded_version
-from tinygrad_lc.trees import CONTAINERS, children, is_named_tuple, walk
+from tinygrad_lc.trees import CONTAINERS, children, is_named_tuple, leaves, walk
 
 
 class Layout(NamedTuple):
@@ -25,6 +27,7 @@ class Layout(NamedTuple):
     kind: Any
     keys: tuple[Any, ...]
     parts: tuple["Layout | None", ...]
+    stacked: Any = None  # for a tuple that is stacked into one entry: which items are tracked
 
 
 Layouts = tuple[Layout | None, ...]
@@ -43,7 +46,9 @@ class Structured:
 
     def __call__(self, *values: Any) -> "Structured | None":
         for value in values:
-            if isinstance(value, CONTAINERS) and (_is_structure(value) or _fields(value)):
+            if isinstance(value, CONTAINERS) and (
+                _is_structure(value) or _fields(value) or _holds_tracked(value)
+            ):
                 return self
         return None
 
@@ -58,7 +63,7 @@ class Structured:
 
     def _apply(self, args: Sequence[Any], settings: Any, keeps: Callable[[Any], bool]) -> Any:
         op = self.op
-        layouts = [_layout_of(arg) if keeps(arg) else None for arg in args]
+        layouts = [_layout_of(arg) if keeps(arg) else _as_stacked(arg) for arg in args]
         if op.arity < len(op.arguments):  # *arrays are one more tuple
             rest = tuple(layouts[op.arity :])
             layouts[op.arity :] = [Layout(tuple, tuple(range(len(rest))), rest)]
@@ -99,8 +104,38 @@ def _layout_of(item: Any) -> Layout | None:
     return Layout(type(item), tuple(held), tuple(map(_layout_of, held.values())))
 
 
+def _holds_tracked(item: Any) -> bool:
+    return holds_tensor(item) and any(map(is_tracked, leaves(item)))
+
+
+def _as_stacked(item: Any) -> Layout | None:
+    def marks(item: Any) -> Any:
+        return tuple(map(marks, item)) if isinstance(item, list | tuple) else is_tracked(item)
+
+    is_stacked = isinstance(item, list | tuple) and _holds_tracked(item)
+    return Layout(None, (), (), marks(item)) if is_stacked else None
+
+
+def _restacked(gradient: Any, marks: Any, like: Any, name: str) -> Any:
+    """One array from the gradients of the items that were stacked, each fitted to its item."""
+    if isinstance(gradient, list | tuple) and isinstance(marks, tuple):
+        _check_gradient(Layout(tuple, tuple(range(len(marks))), ()), gradient, name)
+        items = enumerate(zip(gradient, marks, strict=True))
+        return np.stack([_restacked(g, mark, like[n], f"{name}[{n}]") for n, (g, mark) in items])
+    if not any(leaves(marks)):
+        return np.zeros(like.shape, like.dtype)
+    if isinstance(gradient, int | float):
+        gradient = np.asarray(gradient)
+    if not hasattr(gradient, "shape") or stretched_sizes(like.shape, gradient.shape) is None:
+        raise ValueError(
+            f"The gradient of {name} must have shape {like.shape}, or the one that it was "
+            f"broadcast to, but got {described(gradient)}."
+        )
+    return summed_to(like.shape, gradient)
+
+
 def _names(layout: Layout | None, name: str) -> Iterator[str]:
-    if layout is None:
+    if layout is None or layout.stacked:
         yield name
         return
     for key, part in zip(layout.keys, layout.parts, strict=True):
@@ -113,7 +148,7 @@ def _step(layout: Layout, key: Any) -> str:
 
 def _entries(layout: Layout | None, tree: Any, name: str) -> Iterator[Any]:
     """The entries of an argument or of its gradient, with None for any that is left out."""
-    if layout is None:
+    if layout is None or layout.stacked:
         yield tree
         return
     if tree is not None:
@@ -136,7 +171,7 @@ def _check_gradient(layout: Layout, tree: Any, name: str) -> None:
 
 
 def _built(layout: Layout | None, entries: Iterator[Any]) -> Any:
-    if layout is None:
+    if layout is None or layout.stacked:
         return next(entries)
     kind, parts = layout.kind, [_built(part, entries) for part in layout.parts]
     if not issubclass(kind, dict):
@@ -181,8 +216,11 @@ def _on_entries(op: Op, layouts: Layouts, guarded: Rule, served: tuple[int, ...]
         returned = function(*args[:leading], *built, *rest, **settings)
         if not served:
             return returned
-        parts = zip(served, by_argument(returned, op_name, names), names, strict=True)
-        gradients = [x for n, part, name in parts for x in _entries(layouts[n], part, name)]
+        gradients: list[Any] = []
+        for n, part, name in zip(served, by_argument(returned, op_name, names), names, strict=True):
+            if (layout := layouts[n]) and layout.stacked and isinstance(part, list | tuple):
+                part = _restacked(part, layout.stacked, built[n], name)
+            gradients += _entries(layout, part, name)
         return tuple(gradients) if len(gradients) > 1 else gradients[0]
 
     return guarded_version(on_entries)
