@@ -56,3 +56,9 @@ def test_the_gaussian_process_finds_the_noise_and_the_curve(run):
     printed = run("gaussian_process.py")
     assert after("noise", printed) == pytest.approx(0.1, abs=0.02)
     assert after("true curve:", printed) < 0.15
+
+
+def test_the_ode_fit_finds_the_rates_with_a_compiled_loop(run):
+    printed = run("ode_fit.py")
+    assert after("in a rate:", printed) < 0.02
+    assert "of which 0 eager" in printed

@@ -43,7 +43,9 @@ class Sparse:
             for part in parts:
                 is_new = part.index not in used
                 used[part.index] = part.values if is_new else used[part.index] + part.values
-            return tuple(used[k] if k in used else np.zeros_like(x) for k, x in enumerate(like))
+            return tuple(  # np.zeros_like would write to all of its memory
+                used[k] if k in used else np.zeros(x.shape, x.dtype) for k, x in enumerate(like)
+            )
         scattered = IMPLEMENTATIONS[Sparse].call(
             *[part.values for part in parts],
             indices=[part.index for part in parts],

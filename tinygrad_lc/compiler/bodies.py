@@ -59,11 +59,13 @@ class Body:
         given = [self._input(*pair) for pair in zip(examples, kinds, strict=True)]
         self.inputs: list[Any] = [term_of(x) for x in given]
         self.input_nodes = [node_of(x) for x in given]
-        new, ys = step(given[: self.carries], given[self.carries :])
-        for node in filter(None, self.input_nodes):
-            node.is_open = False
-        self.outputs = [frozen(traced(trace, x)) for x in (*new, *ys)]
-        self._cut_terms(start)
+        try:
+            new, ys = step(given[: self.carries], given[self.carries :])
+            self.outputs = [frozen(traced(trace, x)) for x in (*new, *ys)]
+        finally:  # the trace may go on after an error, as vmap does with a loop
+            self._cut_terms(start)
+            for node in filter(None, self.input_nodes):
+                node.is_open = False
         self._cut_graph([*new, *ys], oldest)
         self._close()
 
