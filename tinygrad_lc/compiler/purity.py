@@ -15,6 +15,7 @@ from tinygrad_lc.compiler.program import CompileError
 from tinygrad_lc.compiler.tracers import Tracer, call
 from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.transforms.batched import Batched
 from tinygrad_lc.trees import is_named_tuple, map_nested, parts_of
 
 BUILTINS = {
@@ -144,7 +145,7 @@ def _call_numpy(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
     if function in CONSTRUCTORS and function is not np.linspace:
         args = map_nested(plain, args)
     parts = parts_of((args, kwargs))
-    if not interpreter.get() or any(isinstance(part, Tensor) for part in parts):
+    if not interpreter.get() or any(isinstance(part, Tensor | Batched) for part in parts):
         return function(*args, **kwargs)
     is_new = function in CONSTRUCTORS and np.ndarray not in map(type, parts)  # and so no alias
     if is_new or any(isinstance(part, Tracer) for part in parts):

@@ -17,6 +17,7 @@ from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.op import Op
 from tinygrad_lc.engine.tensor import node_of, value_of, wrap
+from tinygrad_lc.transforms.batcher import Batcher
 from tinygrad_lc.transforms.run import Run
 from tinygrad_lc.transforms.scan import Arrays, Step
 
@@ -109,6 +110,8 @@ def scan(*arrays: Array, plan: Plan) -> tuple[Array, ...]:
 @scan.backward("arrays")
 def _(g: Any, out: Any, *arrays: Array, plan: Plan) -> list[Array]:
     trace, body = interpreter.get(), plan.body
+    if isinstance(trace, Batcher):  # as for a Jacobian. The body was traced for one cotangent
+        trace.give_up()
     count, outputs = body.carries, len(body.outputs)
     _, xs, closed_over, invariants = _split(arrays, count, body.slices, len(body.outer_nodes))
     _, carries, random = _split(out, outputs, count)

@@ -32,7 +32,8 @@ from tinygrad_lc.compiler.program import (
 )
 from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.tensor import Tensor
-from tinygrad_lc.transforms.batched import Batched
+from tinygrad_lc.transforms.batched import Batched, picked
+from tinygrad_lc.trees import parts_of
 
 WRITERS = {np.copyto, np.put, np.place, np.putmask, np.fill_diagonal, np.put_along_axis}
 
@@ -218,6 +219,8 @@ class ArrayTracer(Tracer, ArrayMethods):
             self.base[self._route.index_in(self.base.shape)] = result
 
     def __getitem__(self, index: Any) -> Any:
+        if any(type(part) is Batched for part in parts_of(index)):
+            return picked(self, index)
         return record(operator.getitem, self, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:

@@ -92,6 +92,10 @@ def along_one_axis(op: Any, x: Stack, axis: int | None = None, **settings: Any) 
     return op(x.data.reshape(len(x.data), int(np.prod(x.shape))), axis=1, **settings)
 
 
+def sorting(op: Any, x: Stack, axis: int | None = -1, **settings: Any) -> Array:
+    return along_one_axis(op, x, axis, **settings)
+
+
 def over_matrices(op: Any, a: Stack, **settings: Any) -> Array:
     """For an op that takes a stack of matrices as it is."""
     return op(a.data, **settings) if a.ndim >= 2 else NotImplemented

@@ -167,7 +167,7 @@ class _StackIndex:
         depth = max([1 if _is_mask(p) else getattr(p, "ndim", 0) for p in index], default=0)
         is_together = arrays and arrays[-1] - arrays[0] < len(arrays)
         self.start = sum(widths[: arrays[0]]) if is_together else 0
-        self.ndim = depth + ndim - used + sum(p is None for p in index)
+        self.ndim = depth + sum(widths) + (0 if any(p is ... for p in index) else ndim - used)
         self.parts = tuple(aligned(part, depth) for part in index)
         self.given, self.wanted = range(1, 1 + depth), range(1 + self.start, 1 + self.start + depth)
         self.whole: tuple[Any, ...] = (slice(None), *self.parts)

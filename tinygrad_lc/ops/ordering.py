@@ -9,6 +9,7 @@ from tinygrad_lc.arrays.conversion import is_tracked
 from tinygrad_lc.arrays.dispatch import UnsupportedError, implements, op
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.ops.batching import batches, sorting
 from tinygrad_lc.ops.dtypes import as_array, floating
 from tinygrad_lc.ops.queries import values_of
 from tinygrad_lc.ops.reductions import Axis, as_rows, keep_axes, reduced_axes
@@ -140,3 +141,6 @@ implements("numpy.quantile")(_quantile("quantile", 1, skip_nan=False))
 implements("numpy.nanquantile")(_quantile("nanquantile", 1, skip_nan=True))
 implements("numpy.percentile")(_quantile("percentile", 100, skip_nan=False))
 implements("numpy.nanpercentile")(_quantile("nanpercentile", 100, skip_nan=True))
+
+
+batches(sort)(sorting)

@@ -11,7 +11,7 @@ import numpy as np
 from tinygrad_lc.arrays.conversion import read_only
 from tinygrad_lc.arrays.dispatch import implements, numpy_functions
 from tinygrad_lc.engine.tensor import Tensor, value_of
-from tinygrad_lc.ops.batching import along_one_axis, batches, reduction
+from tinygrad_lc.ops.batching import along_one_axis, batches, reduction, sorting
 from tinygrad_lc.scopes import note_reading
 
 COMPARISONS = [np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal]
@@ -57,3 +57,4 @@ for _query in QUERIES:
 
 batches(np.any, np.all, *numpy_functions("count_nonzero"))(reduction)
 batches(np.argmax, np.argmin)(along_one_axis)
+batches(np.argsort)(sorting)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, NoReturn
@@ -44,15 +45,20 @@ class Batched(StandIn, ArrayMethods):
         self.size, self.itemsize = math.prod(self.shape), self.dtype.itemsize
         self.nbytes = self.size * self.itemsize
         self.aliases: list[weakref.ref[Any]] = []  # one list for all that share a sample's memory
+        if self.dtype.kind not in "fiub":  # ops take real numbers
+            self._needs_values()
 
     @property
     def data(self) -> Array:
+        self._check_open()
+        return self._data
+
+    def _check_open(self) -> None:
         if not self.batcher.is_open:
             raise RuntimeError(
                 "This value was made inside tg.vmap, where it stood for every sample, and was kept "
                 "or written to something outside. Return it from the function instead."
             )
-        return self._data
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -97,17 +103,21 @@ class Batched(StandIn, ArrayMethods):
                 return batcher.call(function, elementwise, args, kwargs)
         elif function in _QUERIES:
             return batcher.call(function, RULES.get(function), args, kwargs)
-        try:
-            return _as_on_tensors(function, args, kwargs)
-        except UnsupportedError:
-            return batcher.call(function, None, args, kwargs)
+        if function not in batcher.running:  # else our version is asking NumPy's own
+            batcher.running.add(function)
+            try:
+                with suppress(UnsupportedError):
+                    return _as_on_tensors(function, args, kwargs)
+            finally:
+                batcher.running.remove(function)
+        return batcher.call(function, None, args, kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         return self.__array_function__(function, map(type, args), args, kwargs)
 
     def _innermost(self) -> Any:
-        if self.data is not None and not (batcher := interpreter.get()):  # in another thread
+        if not (batcher := interpreter.get()):  # after the call, or in another thread
             self._needs_values()
         return batcher
 
@@ -115,13 +125,16 @@ class Batched(StandIn, ArrayMethods):
         return len(_like_a_sample(self))
 
     def __getitem__(self, index: Any) -> Any:
-        return getitem(self, *_plain_parts(index))
+        self._innermost()
+        return picked(self, index)
 
     def astype(self, dtype: Any, *args: Any, copy: bool = True, **kwargs: Any) -> Any:
         np.empty(0, self.dtype).astype(dtype, *args, **kwargs)  # NumPy's own checks
+        self._innermost()
         return self if self.dtype == dtype and not copy else cast(self, dtype=dtype)
 
     def copy(self, order: Any = "C") -> Any:
+        self._innermost()
         return copy(self, order=order)
 
     def view(self, *args: Any, **kwargs: Any) -> Any:
@@ -158,7 +171,8 @@ class Batched(StandIn, ArrayMethods):
     # ---- each way of reading a value
 
     def _needs_values(self, *_: Any, **__: Any) -> NoReturn:
-        self.batcher.must_loop = self.data is not None  # even if the function catches the error
+        self._check_open()
+        self.batcher.must_loop = True  # even if the function catches the error
         raise NeedsLoop
 
     __array__ = __float__ = __int__ = __complex__ = __str__ = __format__ = _needs_values
@@ -190,6 +204,26 @@ class Batched(StandIn, ArrayMethods):
 
     def __repr__(self) -> str:
         return f"<each sample's {self.dtype} array of shape {self.shape}, inside tg.vmap>"
+
+
+def _checked(operator: Callable[..., Any]) -> Callable[..., Any]:
+    """An operator goes straight to its op, whose forward would call it again outside `vmap`."""
+
+    def checked(self: Batched, *other: Any) -> Any:
+        self._innermost()
+        return operator(self, *other)
+
+    return checked
+
+
+for _name in ("add", "sub", "mul", "truediv", "pow", "matmul"):
+    for _method in (f"__{_name}__", f"__r{_name}__", f"__i{_name}__"):
+        setattr(Batched, _method, _checked(getattr(ArrayMethods, _method)))
+
+
+def picked(array: Array, index: Any) -> Any:
+    """`array[index]`, where either differs between samples."""
+    return getitem(array, *_plain_parts(index))
 
 
 def _is_view(a: Any, b: Any) -> bool:

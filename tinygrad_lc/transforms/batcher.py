@@ -6,7 +6,8 @@ graph, which the careful pass, the stepper and the compiler need not know came f
 """
 
 from collections.abc import Callable, Container
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -18,15 +19,17 @@ from tinygrad_lc.engine.graph import Array, Node, ancestors, next_number
 from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.op import Op, Rule
 from tinygrad_lc.engine.tensor import Tensor, node_of, unwrap, value_of, wrap
+from tinygrad_lc.engine.walk import call_rule as on_arrays
 from tinygrad_lc.engine.walk import walk
 from tinygrad_lc.ops.batching import Stack, rule_for, stacked
 from tinygrad_lc.ops.indexing import getitem
-from tinygrad_lc.safety.careful import has_nan
-from tinygrad_lc.safety.kinks import kink, marked
+from tinygrad_lc.safety.kinks import kink
 from tinygrad_lc.transforms.batched import Batched, NeedsLoop
+from tinygrad_lc.transforms.scan import Step, step_by_step
 from tinygrad_lc.trees import leaves, map_leaves, map_nested, parts_of, with_leaves
 
 Function = Callable[..., Any]
+FEW_STEPS = 32
 
 
 @Op
@@ -41,6 +44,9 @@ class Batcher:
     def __init__(self, samples: int) -> None:
         self.samples, self.outer = samples, interpreter.get()
         self.is_open, self.must_loop = True, False
+        self.is_compiled: bool = bool(self.outer) and getattr(self.outer, "is_compiled", True)
+        self.running: set[Function] = set()  # the NumPy functions that are under way
+        self._shares_memory = False  # whether the latest loop made views, which its stack hides
         self._start = next_number()  # older nodes are from outside
         self._stacks: dict[Node, Any] = {}  # for a sample's node, the tensor of all samples
 
@@ -64,6 +70,10 @@ class Batcher:
             interpreter.reset(token)
             self.is_open = False
             self._stacks.clear()
+
+    def give_up(self) -> NoReturn:
+        self.must_loop = True  # even if the function catches the error
+        raise NeedsLoop
 
     def _enter(self, stack: Array) -> Array:
         data, parent = unwrap(stack)
@@ -98,13 +108,10 @@ class Batcher:
         if node.op is pick:
             self._stacks[node] = args[0][settings["index"]]
             return
+        if node.op is kink:  # a mark for the careful pass, which names one sample's nodes
+            self.give_up()
         newer = next_number()
-        if node.op is kink:
-            value, beside, x, where = (stacked(arg, self.samples) for arg in args)
-            upstream = self._outside(None, settings["upstream"])
-            out = marked(value, beside, x, where, getattr(upstream, "data", upstream))
-        else:
-            out = self._for_all(node.op, rule_for(node.op), args, settings)
+        out = self._for_all(node.op, rule_for(node.op), args, settings)
         self._stacks[node] = map_leaves(Stack, out)
         for new in ancestors(filter(None, map(node_of, leaves(out))), newer):
             if new.number > newer:
@@ -118,30 +125,40 @@ class Batcher:
         try:
             stacks, keywords = map_nested(self._outside, (tuple(args), settings))
             if not _has_stack((stacks, keywords)):
-                return function(*args, **settings)
+                return self._for_none(function, args, settings)
+            self._shares_memory = False
             out = self._for_all(function, rule, stacks, keywords)
-            return map_leaves(lambda data: Batched(self, data), out)
+            out = map_leaves(lambda data: Batched(self, data), out)
+            for part in leaves(out):
+                if part.ndim and (self._shares_memory or _is_view(function, args, part)):
+                    part.view_of(args[0])
+            return out
         except Exception:
             self.must_loop = True  # perhaps one sample alone is at fault, and the function goes on
             raise
         finally:
             interpreter.reset(token)
 
+    def _for_none(self, function: Function, args: Any, settings: dict[str, Any]) -> Any:
+        """A call that is the same for every sample."""
+        if not isinstance(function, Op):
+            return function(*args, **settings)
+        if self.outer:
+            return self.outer.forward(function, args, settings)
+        return function.forward(*args, **settings)
+
     def _for_all(self, function: Function, rule: Rule | None, args: Any, settings: Any) -> Any:
         out = rule(function, *args, **settings) if rule else NotImplemented
         return self.loop(function, args, settings) if out is NotImplemented else out
 
     def loop(self, function: Function, args: Any, settings: dict[str, Any]) -> Any:
-        def call_on(n: int) -> Any:
-            def one(item: Any) -> Any:
-                item = item.data[n] if type(item) is Stack else item
-                return read_only(item) if type(item) is np.ndarray else item
-
-            return function(*map_nested(one, args), **map_nested(one, settings))
-
-        results = [call_on(n) for n in range(self.samples)]
+        results = []
+        for n in range(self.samples):
+            own_args, own_settings = map_nested(partial(_one_sample, n), (args, settings))
+            results.append(function(*own_args, **own_settings))
         if results[0] is None:  # it was called for its effect
-            raise NeedsLoop
+            self.give_up()
+        self._shares_memory = any(_overlap(part, own_args[0]) for part in leaves(results[-1]))
         return with_leaves(results[0], map(_stack, zip(*map(leaves, results), strict=True)))
 
     def repeated(self, array: np.ndarray) -> Batched:
@@ -152,18 +169,7 @@ class Batcher:
     def forward(self, op: Op, values: list[Any], settings: dict[str, Any]) -> Any:
         if not op.is_built_in:
             self._refuse_objects((values, settings))
-        if not any(map(self._owns, parts_of((values, settings)))):
-            token = interpreter.set(self.outer)
-            try:
-                if self.outer:
-                    return self.outer.forward(op, values, settings)
-                return op.forward(*values, **settings)
-            finally:
-                interpreter.reset(token)
-        out = self.call(op, rule_for(op), values, settings)
-        if type(out) is Batched and out.ndim and _gives_view(op, values, out):
-            out.view_of(values[0])
-        return out
+        return self.call(op, rule_for(op), values, settings)
 
     def admit(self, function: Function, guarded: Function) -> Function:
         """A rule of a user's op. It loops, unless it is being differentiated in its turn."""
@@ -180,32 +186,50 @@ class Batcher:
     def _refuse_objects(self, arguments: Any) -> None:
         """A user's op may keep something in an object, for its rule. Each sample needs its own."""
         if any(not isinstance(x, StandIn) and has_state(x) for x in parts_of(arguments)):
-            self.must_loop = True
-            raise NeedsLoop
+            self.give_up()
 
     def draw(self, function: Function, shape: tuple[int, ...]) -> Batched:
         shape = (self.samples, *shape)
         return Batched(self, self.outer.draw(function, shape) if self.outer else function(shape))
 
+    def scan(
+        self, step: Step, carries: Any, xs: Any, length: int, reverse: bool, f: Function
+    ) -> Any:
+        """Each step serves all samples. Compiled, that is written out, so it must not be long."""
+        if self.is_compiled and length > max(self.samples, FEW_STEPS):
+            self.give_up()
+        return step_by_step(step, carries, xs, length, reverse)
+
     def backpropagate(
         self, order: list[Node], seeds: dict[Node, Array], keep: Container[Node], call_rule: Rule
     ) -> dict[Node, Array]:
         if isinstance(keep, dict):  # backward() adds to each .grad, sample after sample
-            self.must_loop = True
-            raise NeedsLoop
-        gradients = walk(order, seeds, keep, call_rule)
+            self.give_up()
+        gradients = walk(
+            order, seeds, keep, self._call_rule if call_rule is on_arrays else call_rule
+        )
         for gradient in gradients.values():
             self.require_no_nan(value_of(gradient))
         return gradients
+
+    def _call_rule(self, node: Node, position: int, rule: Rule, g: Array) -> Array:
+        """A rule of ours that needs real values loops by itself."""
+        must_loop = self.must_loop
+        try:
+            return on_arrays(node, position, rule, g)
+        except NeedsLoop:
+            if not node.op.is_built_in or len(node.args) != node.op.arity:
+                raise
+        self.must_loop = must_loop
+        return self.call(rule, None, (g, node.value, *node.args), node.settings)
 
     def require_no_nan(self, gradient: Array) -> None:
         """The careful pass reads values, so it is left to the loop."""
         data = gradient.data if self._owns(gradient) else gradient
         if self.outer:
             self.outer.require_no_nan(data)
-        elif has_nan(data):
-            self.must_loop = True
-            raise NeedsLoop
+        elif np.isnan(data).any():
+            self.give_up()
 
 
 def at_once(f: Function, stacks: list[Array]) -> Any:
@@ -230,16 +254,22 @@ def _up_to_date(leaf: Any) -> Any:
 def _stack(results: tuple[Any, ...]) -> Array:
     if len({getattr(result, "dtype", type(result)) for result in results}) > 1:
         raise NeedsLoop
-    stack = np.stack([x if isinstance(x, Tensor) else as_array(x) for x in results])
-    if stack.dtype.kind not in "fiubc":
-        raise NeedsLoop
-    return stack
+    return np.stack([x if isinstance(x, Tensor) else as_array(x) for x in results])
 
 
-def _gives_view(op: Op, values: list[Any], out: Batched) -> bool:
+def _one_sample(n: int, item: Any) -> Any:
+    item = item.data[n] if type(item) is Stack else item
+    return read_only(item) if type(item) is np.ndarray else item
+
+
+def _is_view(function: Function, args: Any, out: Batched) -> bool:
     """Whether a sample's result would share the memory of its first argument."""
-    if op is getitem:  # whole numbers that differ between samples make a copy of the stack
-        return not any(getattr(part, "ndim", 0) for part in values[1:])
-    if out.data.base is None or type(values[0]) is not Batched:
+    if function is getitem:  # whole numbers that differ between samples make a copy of the stack
+        return not any(getattr(part, "ndim", 0) for part in args[1:])
+    return type(args[0]) is Batched and _overlap(out.data, args[0].data)
+
+
+def _overlap(result: Any, source: Any) -> bool:
+    if not (isinstance(result, np.ndarray) and isinstance(source, np.ndarray)):
         return False
-    return bool(np.may_share_memory(out.data, values[0].data))
+    return result is source or (result.base is not None and np.may_share_memory(result, source))

@@ -3,13 +3,14 @@
 import functools
 import random
 from collections.abc import Iterator
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from tinygrad_lc import randomness
 from tinygrad_lc.arrays.operands import IMMUTABLE
+from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.places import is_library, is_ours
 from tinygrad_lc.trees import walk
 
@@ -23,12 +24,14 @@ class Draws:
 
     def __init__(self, *roots: Any) -> None:
         self._names: set[str] = set()  # all that the code found so far mentions
-        everywhere = (np.random.get_bit_generator(), random.random.__self__)  # type: ignore[attr-defined]
+        everywhere = (np.random.rand, random.random)  # methods of the global sources
         found = walk((*roots, *everywhere, randomness.initialisation), self._inside)
         self._before = [
             (item, _state(item))
             for _, item in found
-            if issubclass(type(item), np.random.BitGenerator | random.Random)
+            if issubclass(
+                type(item), np.random.BitGenerator | np.random.RandomState | random.Random
+            )
             and type(item) is not random.SystemRandom
         ]
         self.has_own_source = not MAKERS.isdisjoint(self._names)
@@ -39,6 +42,8 @@ class Draws:
         for source, state in used:
             if isinstance(source, random.Random):
                 source.setstate(state)
+            elif isinstance(source, np.random.RandomState):
+                source.set_state(state)
             else:
                 source.state = state
         return bool(used)
@@ -48,37 +53,46 @@ class Draws:
 
     def _parts(self, item: Any) -> Iterator[Any]:
         kind = type(item)
-        if issubclass(kind, np.random.Generator | np.random.RandomState):
-            yield item._bit_generator
+        if issubclass(kind, np.random.Generator):
+            yield item.bit_generator
         elif issubclass(kind, list | tuple | dict):
             yield from item.values() if isinstance(item, dict) else item
         elif kind is FunctionType:
             yield from self._read_by(item)
         elif kind is functools.partial:
             yield from (item.func, item.args, item.keywords)
-        elif kind is ModuleType:
-            yield from () if is_library(item.__name__) else vars(item).values()
         elif issubclass(kind, type):
-            if not is_library(item.__module__):
-                yield from (*vars(item).values(), *item.__bases__)
+            yield from _members(item).values()
         elif kind in (MethodType, staticmethod, classmethod, property):
             yield from (getattr(item, name, None) for name in ("__self__", "__func__", "fget"))
         elif kind.__name__.endswith("function_or_method"):  # such as `rng.normal`
             yield getattr(item, "__self__", None)
-        elif not kind.__module__.startswith(("tinygrad_lc.engine", "tinygrad_lc.transforms")):
-            yield from (kind, getattr(item, "__dict__", None))
-            if not is_library(kind.__module__):
-                yield from (getattr(item, name, None) for name in getattr(kind, "__slots__", ()))
+        elif not issubclass(kind, Tensor | ModuleType):
+            yield getattr(item, "__dict__", None)
+            for name, member in _members(kind).items():
+                if type(member) is MemberDescriptorType:  # a slot
+                    yield getattr(item, name, None)
+                elif name not in ("__init__", "__post_init__"):  # those have run already
+                    yield member
 
     def _read_by(self, function: FunctionType) -> Iterator[Any]:
-        yield from (function.__defaults__, function.__kwdefaults__)
-        for cell in function.__closure__ or ():
-            if cell != type(cell)():  # else it is not assigned yet
-                yield cell.cell_contents
+        cells = [cell for cell in function.__closure__ or () if cell != CellType()]
+        read = [cell.cell_contents for cell in cells]
         if not (is_ours(function) or is_library(function.__globals__.get("__name__", ""))):
-            names = _names_in(function.__code__)
-            self._names |= names
-            yield from map(function.__globals__.get, names)
+            self._names |= (names := _names_in(function.__code__))
+            read += map(function.__globals__.get, names)
+            modules: set[ModuleType] = set()
+            for item in read:  # grows as we go
+                if type(item) is ModuleType and item not in modules:
+                    modules.add(item)
+                    read += () if is_library(item.__name__) else map(vars(item).get, names)
+        yield from (*read, function.__defaults__, function.__kwdefaults__)
+
+
+def _members(kind: type) -> dict[str, Any]:
+    """The methods and attributes of a class, as far as the user wrote it."""
+    own = [base for base in reversed(kind.__mro__) if not is_library(base.__module__)]
+    return {name: member for base in own for name, member in vars(base).items()}
 
 
 def _names_in(code: CodeType) -> set[str]:
@@ -87,6 +101,8 @@ def _names_in(code: CodeType) -> set[str]:
 
 
 def _state(source: Any) -> Any:
+    if isinstance(source, np.random.RandomState):  # it also keeps a normal number in hand
+        return source.get_state(legacy=False)
     return source.getstate() if isinstance(source, random.Random) else source.state
 
 

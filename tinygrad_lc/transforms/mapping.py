@@ -119,7 +119,7 @@ def _by_axis(function: Function, axes: Any, tree: Any, name: str) -> Any:
 
 
 def _as_array(item: Any) -> Array:
-    return item if isinstance(item, Tensor) else real_array(item)
+    return item if isinstance(item, Tensor) or np.iscomplexobj(item) else real_array(item)
 
 
 def _samples_first(leaf: Any, axis: int) -> Array:
