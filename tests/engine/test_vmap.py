@@ -97,7 +97,7 @@ def test_a_value_that_is_kept_says_where_it_is_from():
     kept = []
     tg.vmap(lambda x: kept.append(x) or x)(X)
     for use in (lambda x: x + 1, np.asarray, lambda x: x[0], np.sum, lambda x: x.copy()):
-        with pytest.raises(RuntimeError, match="made inside tg.vmap"):
+        with pytest.raises(RuntimeError, match=r"made inside tg\.vmap"):
             use(kept[0])
 
 
