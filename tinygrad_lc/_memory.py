@@ -23,4 +23,8 @@ def keep_memory_for(order: list[Node]) -> None:
         saved = (item for node in order for item in node.args or ())
         sizes = {id(item): item.nbytes for item in saved if type(item) is np.ndarray}
         # Twice, for the gradients, and for the last step's arrays while the next are made.
-        np.empty(min(2 * sum(sizes.values()), LARGEST_BLOCK), np.uint8)
+        keep_memory(2 * sum(sizes.values()))
+
+
+def keep_memory(size: int) -> None:
+    np.empty(min(size, LARGEST_BLOCK), np.uint8)

@@ -23,7 +23,9 @@ from hypothesis import strategies as st
 
 import tinygrad_lc as tg
 from tests.ops.harness import Case, check, quietly
+from tests.ops.mapped import WHOLE, check_mapped
 from tinygrad_lc.arrays.dispatch import IMPLEMENTATIONS, name_of
+from tinygrad_lc.ops.batching import RULES, rule_for
 
 FAMILIES = {
     module.name: importlib.import_module(f"tests.ops.cases.{module.name}").CASES
@@ -45,6 +47,41 @@ def test_value_is_numpys_and_derivatives_are_finite_differences(case):
             check(case, *call)
 
     holds()
+
+
+# Under vmap these ops have no batching rule, and run once for each sample.
+LOOPING = {
+    "assemble", "bincount", "conv2d", "conv2d_filters", "conv2d_transpose", "convolve", "eigh",
+    "eigvalsh", "fold", "interp", "inverse_gap", "least_squares", "lstm", "_outside", "partition",
+    "pinv", "qr", "refuse", "refuse_if_used", "refuse_to_differentiate", "roll", "solve", "svd",
+    "svdvals", "unfold", "unwrap", "window_max", "windows",
+}  # fmt: skip
+# These loop for a mask that differs between samples, or for a copy in column order.
+LOOPING_AT_TIMES = {"getitem", "setitem", "scatter", "copy"}
+# These read values, as for a shape or a rank, so the function that calls them may loop as a whole.
+READ_VALUES = {
+    "np.linalg.lstsq", "np.linalg.matrix_rank", "np.piecewise", "np.polyfit", "np.put", "np.repeat",
+    "np.linalg.eigh", "np.linalg.svd", "np.nanpercentile", "np.nanquantile",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_vmap_is_a_loop_and_a_stack_for_values_and_gradients(case):
+    @settings(max_examples=max(settings().max_examples // 20, 4))
+    @given(st.composite(lambda draw: case.draw(draw))(), st.integers(0, 7))
+    def holds(call, choice):
+        with quietly():
+            looped = check_mapped(case, *call, choice)
+        assert looped - LOOPING - LOOPING_AT_TIMES <= (
+            {WHOLE} if case.name in READ_VALUES else set()
+        )
+
+    holds()
+
+
+def test_the_ops_that_loop_under_vmap_are_those_listed():
+    ops = [op for op in vars(tg.ops).values() if isinstance(op, tg.Op)]
+    assert {op.name for op in ops if not rule_for(op)} == LOOPING & {op.name for op in ops}
 
 
 def test_every_op_and_function_has_a_case():
@@ -101,6 +138,14 @@ def test_a_planted_fault_is_found(faulty):
     check(Case(planted(np.square, right_rule), reference=np.square), [x], {})
     with pytest.raises(AssertionError):
         check(Case(faulty, reference=np.square), [x], {})
+
+
+def test_a_wrong_batching_rule_is_found(monkeypatch):
+    case, x = Case(np.cumsum), np.array([0.5, -1.5])
+    assert check_mapped(case, [x], {}, 0) == set()
+    monkeypatch.setitem(RULES, tg.ops.cumsum, lambda op, x, axis=None: op(x.data, axis=0))
+    with pytest.raises(AssertionError):
+        check_mapped(case, [x], {}, 0)
 
 
 def test_a_copy_in_place_of_a_view_is_found():

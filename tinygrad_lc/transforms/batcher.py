@@ -14,6 +14,7 @@ import numpy as np
 from tinygrad_lc.arrays.conversion import is_tracked, read_only
 from tinygrad_lc.arrays.objects import has_state
 from tinygrad_lc.arrays.results import pick
+from tinygrad_lc.arrays.sparse import dense
 from tinygrad_lc.arrays.standins import StandIn, as_array
 from tinygrad_lc.engine.graph import Array, Node, ancestors, next_number
 from tinygrad_lc.engine.hooks import interpreter
@@ -221,7 +222,11 @@ class Batcher:
             if not node.op.is_built_in or len(node.args) != node.op.arity:
                 raise
         self.must_loop = must_loop
-        return self.call(rule, None, (g, node.value, *node.args), node.settings)
+
+        def written_out(g: Array, out: Array, *args: Any, **settings: Any) -> Array:
+            return dense(rule(g, out, *args, **settings), args[position])
+
+        return self.call(written_out, None, (g, node.value, *node.args), node.settings)
 
     def require_no_nan(self, gradient: Array) -> None:
         """The careful pass reads values, so it is left to the loop."""

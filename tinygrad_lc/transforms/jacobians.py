@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc._memory import keep_memory
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.tensor import Tensor
@@ -41,6 +42,7 @@ def _by_rows(run: Run) -> list[list[Array]]:
     row_bytes = sum(x.nbytes for node in run.reached for x in leaves(node.value))
     at_a_time, blocks = max(CHUNK_BYTES // (row_bytes or 1), 1), []
     for which, out in enumerate(outputs):
+        keep_memory(row_bytes * min(at_a_time, out.size))
         chunks = [
             _rows(run, which, start, min(at_a_time, out.size - start))
             for start in range(0, out.size, at_a_time)
