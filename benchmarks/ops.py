@@ -60,7 +60,6 @@ def rosenbrock(x):
 
 TRANSFORMS = {
     "grad": tg.grad(rosenbrock),
-    "jvp": lambda x: tg.jvp(rosenbrock, (x,), (x,)),
     "hvp": lambda x: tg.hvp(rosenbrock, (x,), (x,)),
     "compiled grad": tg.compile(tg.grad(rosenbrock)),
 }

@@ -6,7 +6,10 @@ since JAX works in threads of its own. The two results are compared first.
 
 import sys
 import timeit
+from functools import partial
 
+import autograd
+import autograd.numpy as anp
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,8 +21,8 @@ jax.config.update("jax_enable_x64", True)
 BURSTS, BURST_SECONDS = 30, 0.02
 
 
-def rosenbrock(x):
-    return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+def rosenbrock(x, xp=np):
+    return xp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
 
 
 def hessian_of_200():
@@ -56,10 +59,43 @@ def per_sample_gradients(sizes=(20, 32, 10), samples=128):
     return lambda: ours(params, X, y), "jax.jit", lambda: jax.block_until_ready(theirs(*on_device))
 
 
+def pendulum(x, xp):
+    angle, speed = x[0], x[1]
+    for _ in range(100):
+        angle, speed = angle + 0.01 * speed, speed - 0.01 * xp.sin(angle)
+    return angle
+
+
+def network(W, xp):
+    h = W
+    for _ in range(3):
+        h = xp.tanh(h @ W / len(W))
+    return xp.mean(h * h)
+
+
+def log_sum_exp(x, xp):
+    top = xp.max(x, axis=1, keepdims=True)
+    return top + xp.log(xp.sum(xp.exp(x - top), axis=1, keepdims=True))
+
+
+def jvp_of(f, *shape):
+    x, v = np.random.default_rng(0).normal(size=(2, *shape))
+    ours, theirs = partial(f, xp=np), autograd.make_jvp(partial(f, xp=anp))
+    return lambda: tg.jvp(ours, (x,), (v,)), "autograd", lambda: theirs(x)(v)
+
+
 ROWS = {
     "Hessian of 200 numbers, eager": hessian_of_200,
     "128 per-sample gradients, 20-32-10, compiled": per_sample_gradients,
     "128 per-sample gradients, 64-64-10, compiled": lambda: per_sample_gradients((64, 64, 10)),
+    "jvp, one sine": partial(jvp_of, lambda x, xp: xp.sin(x), 8),
+    "jvp, Rosenbrock of 64": partial(jvp_of, rosenbrock, 64),
+    "jvp, Rosenbrock of 250,000": partial(jvp_of, rosenbrock, 250_000),
+    "jvp, 100 steps of a pendulum": partial(jvp_of, pendulum, 2),
+    "jvp, three layers of 16": partial(jvp_of, network, 16, 16),
+    "jvp, three layers of 256": partial(jvp_of, network, 256, 256),
+    "jvp, log-sum-exp of 16 rows": partial(jvp_of, log_sum_exp, 16, 16),
+    "jvp, log-sum-exp of 500 rows": partial(jvp_of, log_sum_exp, 500, 500),
 }
 
 
