@@ -73,7 +73,7 @@ def main(wanted):
             cells = [cell for size in SIZES for cell in time_call(call, size)]
             print(f"| `{call}` | {' | '.join(cells)} |", flush=True)
 
-    print(f"\n| Rosenbrock's function | {' | '.join(TRANSFORMS)} |\n|---|--:|--:|--:|--:|")
+    print(f"\n| Rosenbrock's function | {' | '.join(TRANSFORMS)} |\n|---|--:|--:|--:|")
     for size in SIZES:
         x = np.linspace(-1, 1, size**2)
         cells = multiples(*(partial(f, x) for f in (rosenbrock, *TRANSFORMS.values())))
