@@ -39,7 +39,9 @@ def nested_data(W, h0, xs):
 def nested_loops(W, h0, xs):
     def outer(h, x):
         scaled = W * x
-        h, ys = tg.scan(lambda c, _: (np.sin(scaled @ c + h), c @ h0), h, length=3, reverse=True)
+        h, ys = tg.scan(
+            lambda c, _: (np.sin(scaled @ c + h) / 2, c @ h0), h, length=3, reverse=True
+        )
         return h, ys
 
     h, ys = tg.scan(outer, h0, xs)
@@ -136,6 +138,67 @@ def test_second_derivatives(loss):
         return sum(np.sum(np.sin(g)) for g in tg.grad(loss, (0, 1, 2))(*args))
 
     check(tg.grad(slope, (0, 1, 2)), "numpy", W, h0, xs)
+
+
+def total(gradients):
+    return sum(np.sum(g**2) for g in gradients)
+
+
+ALL = (0, 1, 2)
+MAPPED = {
+    "value": lambda f, axes: tg.vmap(f, axes),
+    "grad outside": lambda f, axes: tg.grad(lambda *a: total(tg.vmap(f, axes)(*a)), ALL),
+    "grad inside": lambda f, axes: tg.vmap(tg.grad(f, ALL), axes),
+    "both": lambda f, axes: tg.grad(lambda *a: total(tg.vmap(tg.grad(f, ALL), axes)(*a)), ALL),
+    "one of each": lambda f, axes: tg.grad(lambda *a: total(tg.vmap(tg.grad(f, 1), axes)(*a))),
+    "two inside": lambda f, axes: tg.vmap(tg.grad(lambda *a: total(tg.grad(f, ALL)(*a))), axes),
+}
+
+
+def samples(axes, count=2):
+    pairs = zip((W, h0, xs), axes, strict=True)
+    return [
+        x if axis is None else np.stack([x / (n + 1) for n in range(count)]) for x, axis in pairs
+    ]
+
+
+@pytest.mark.parametrize("axes", [(0, None, None), (None, 0, None), (None, None, 0)])
+@pytest.mark.parametrize("loss", [nested_data, nested_loops, swaps, no_carry])
+@pytest.mark.parametrize("way", MAPPED)
+def test_under_vmap_all_samples_share_one_loop(way, loss, axes):
+    function = MAPPED[way](loss, axes)
+    few = check(function, "numpy", *samples(axes))
+    more = tg.compile(function, "numpy")
+    more(*samples(axes, 4))
+    assert len(loops_of(more)) == len(loops_of(few))
+
+
+def test_under_two_vmaps_and_around_one(backend):
+    twice = tg.vmap(tg.vmap(tg.grad(rnn), (None, 0, None)), (None, None, 0))
+    assert len(loops_of(check(twice, backend, *samples((None, 0, 0))))) == 2
+
+    def around(W, hs, xs):
+        def step(hs, x):
+            return hs - tg.vmap(tg.grad(lambda h: rnn(W, h * x, xs)))(hs) / 100, None
+
+        return np.sum(np.sin(tg.scan(step, hs, xs)[0]))
+
+    assert len(loops_of(check(tg.grad(around), backend, *samples((None, 0, None))))) == 2
+
+
+def test_each_samples_gradient_of_a_module_with_dropout(backend):
+    cell = nn.Sequential(nn.Linear(3, 3, dtype=float), nn.Dropout(0.3))
+
+    def loss(cell, xs):
+        return np.sum(tg.scan(lambda h, x: (np.tanh(cell(h + x)), None), np.zeros(3), xs)[0])
+
+    function, data = tg.vmap(tg.grad(loss), (None, 0)), np.stack([xs, -xs, xs])
+    step, outcomes = tg.compile(function, backend), []
+    for run in (step, function):
+        tg.seed(0)
+        outcomes.append(run(cell, data))
+    assert_agree(*outcomes)
+    assert (len(loops_of(step)), step.eager_calls) == (2, 0)
 
 
 def test_third_derivatives_and_forward_mode(backend):

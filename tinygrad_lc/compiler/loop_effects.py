@@ -15,6 +15,7 @@ from tinygrad_lc.compiler.bodies import frozen
 from tinygrad_lc.compiler.program import CompileError
 from tinygrad_lc.compiler.tracers import ArrayTracer, Tracer
 from tinygrad_lc.engine.tensor import Tensor, value_of
+from tinygrad_lc.transforms.batched import Batched
 from tinygrad_lc.transforms.scan import Arrays, Step
 from tinygrad_lc.trees import Children, walk
 
@@ -114,7 +115,7 @@ def _marks(item: Any) -> list[Any]:
             gradient = _version(part.new_gradient)
             return [_version(value_of(item)), None if gradient is part.old_gradient else gradient]
         return [_version(value_of(item)), _version(item.grad)]
-    if kind is ArrayTracer:
+    if kind in (ArrayTracer, Batched):
         return [_version(item)]
     if kind is np.ndarray:
         return [item.tobytes()]
@@ -124,6 +125,8 @@ def _marks(item: Any) -> list[Any]:
 
 
 def _version(item: Any) -> Any:
+    while type(item) is Batched and item.batcher.is_open:
+        item = item.data
     return item.current().term if issubclass(type(item), Tracer) else item
 
 

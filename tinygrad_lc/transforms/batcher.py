@@ -5,7 +5,8 @@ the way out, what is still tracked is recorded again on whole stacks. That leave
 graph, which the careful pass, the stepper and the compiler need not know came from `vmap`.
 """
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NoReturn
 
@@ -26,11 +27,10 @@ from tinygrad_lc.ops.batching import Stack, rule_for, stacked
 from tinygrad_lc.ops.indexing import getitem
 from tinygrad_lc.safety.kinks import kink
 from tinygrad_lc.transforms.batched import Batched, NeedsLoop
-from tinygrad_lc.transforms.scan import Step, step_by_step
+from tinygrad_lc.transforms.mapped_scan import mapped_scan
 from tinygrad_lc.trees import leaves, map_leaves, map_nested, parts_of, with_leaves
 
 Function = Callable[..., Any]
-FEW_STEPS = 32
 
 
 @Op
@@ -48,14 +48,22 @@ class Batcher:
         self.is_compiled: bool = bool(self.outer) and getattr(self.outer, "is_compiled", True)
         self.running: set[Function] = set()  # the NumPy functions that are under way
         self._shares_memory = False  # whether the latest loop made views, which its stack hides
-        self._start = next_number()  # older nodes are from outside
-        self._stacks: dict[Node, Any] = {}  # for a sample's node, the tensor of all samples
+        self.start = next_number()  # older nodes are from outside
+        self.stacks: dict[Node, Any] = {}  # for a sample's node, the tensor of all samples
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.outer, name)  # the compiler's stand-ins look here for their trace
 
     def run(self, f: Function, stacks: list[Array]) -> Any:
         """`f(*one sample of each)`, with a `Stack` for each result that differs between samples."""
+        try:
+            return self.on_stacks(f, stacks, self.start)
+        finally:
+            self.is_open = False
+            self.stacks.clear()
+
+    def on_stacks(self, f: Function, stacks: list[Array], start: int) -> Any:
+        """As `run`, for the whole function or for one step of its scan, which began at `start`."""
         token = interpreter.set(self)
         try:
             out = map_leaves(_up_to_date, f(*map(self._enter, stacks)))
@@ -63,14 +71,26 @@ class Batcher:
                 raise NeedsLoop
             interpreter.set(self.outer)
             tracked = [node_of(leaf) for leaf in leaves(out) if is_tracked(leaf)]
-            for node in reversed(ancestors(tracked, self._start)):
-                if node.number > self._start and node.op and node not in self._stacks:
+            for node in reversed(ancestors(tracked, start)):
+                if node.number > start and node.op and node not in self.stacks:
                     self._record_again(node)
             return map_leaves(self._leave, out)
         finally:
             interpreter.reset(token)
-            self.is_open = False
-            self._stacks.clear()
+
+    @contextmanager
+    def stepping_out(self) -> Iterator[None]:
+        """For work on whole stacks."""
+        token = interpreter.set(self.outer)
+        try:
+            yield
+        finally:
+            interpreter.reset(token)
+
+    @property
+    def scan(self) -> Function | None:
+        """Only the compiler keeps a scan as a loop. Else its steps are ops like any other."""
+        return partial(mapped_scan, self) if self.is_compiled else None
 
     def give_up(self) -> NoReturn:
         self.must_loop = True  # even if the function catches the error
@@ -85,20 +105,20 @@ class Batcher:
         if not is_tracked(stack):
             return wrap(value)
         node = Node(value, sample, [data], {}, [parent])
-        self._stacks[node] = Stack(wrap(data, parent))
+        self.stacks[node] = Stack(wrap(data, parent))
         return wrap(value, node)
 
     def _leave(self, leaf: Any) -> Any:
         return self._outside(value_of(leaf), node_of(leaf) if is_tracked(leaf) else None)
 
     def _outside(self, value: Any, node: Node | None = None) -> Any:
-        if node in self._stacks:
-            return self._stacks[node]
-        if self._owns(value):
+        if node in self.stacks:
+            return self.stacks[node]
+        if self.owns(value):
             return Stack(value.data)
         return wrap(value, node) if node else value
 
-    def _owns(self, item: Any) -> bool:
+    def owns(self, item: Any) -> bool:
         return type(item) is Batched and item.batcher is self
 
     def _record_again(self, node: Node) -> None:
@@ -107,13 +127,13 @@ class Batcher:
         if not _has_stack((args, settings)):
             return
         if node.op is pick:
-            self._stacks[node] = args[0][settings["index"]]
+            self.stacks[node] = args[0][settings["index"]]
             return
         if node.op is kink:  # a mark for the careful pass, which names one sample's nodes
             self.give_up()
         newer = next_number()
         out = self._for_all(node.op, rule_for(node.op), args, settings)
-        self._stacks[node] = map_leaves(Stack, out)
+        self.stacks[node] = map_leaves(Stack, out)
         for new in ancestors(filter(None, map(node_of, leaves(out))), newer):
             if new.number > newer:
                 new.call_site, new.stage, new.name = node.call_site, node.stage, node.name
@@ -193,14 +213,6 @@ class Batcher:
         shape = (self.samples, *shape)
         return Batched(self, self.outer.draw(function, shape) if self.outer else function(shape))
 
-    def scan(
-        self, step: Step, carries: Any, xs: Any, length: int, reverse: bool, f: Function
-    ) -> Any:
-        """Each step serves all samples. Compiled, that is written out, so it must not be long."""
-        if self.is_compiled and length > max(self.samples, FEW_STEPS):
-            self.give_up()
-        return step_by_step(step, carries, xs, length, reverse)
-
     def backpropagate(
         self, order: list[Node], seeds: dict[Node, Array], keep: Container[Node], call_rule: Rule
     ) -> dict[Node, Array]:
@@ -230,7 +242,7 @@ class Batcher:
 
     def require_no_nan(self, gradient: Array) -> None:
         """The careful pass reads values, so it is left to the loop."""
-        data = gradient.data if self._owns(gradient) else gradient
+        data = gradient.data if self.owns(gradient) else gradient
         if self.outer:
             self.outer.require_no_nan(data)
         elif np.isnan(data).any():

@@ -140,7 +140,7 @@ class Run:
         )
         order = [node for node in ancestors(seeds, self.start) if node in self.reached]
         found = supervise(
-            walk, order, seeds, set(self.inputs), _lifting() if on_tensors else call_rule
+            walk, order, seeds, set(self.inputs), lifting() if on_tensors else call_rule
         )
         return [
             np.copy(found[node], order="C") if node in found else np.zeros(leaf.shape, leaf.dtype)
@@ -179,7 +179,7 @@ def _is_awaited(node: Node, spent: set[Node]) -> bool:
     return False
 
 
-def _lifting() -> Callable[..., Array]:
+def lifting() -> Callable[..., Array]:
     """A `call_rule` that gives rules tensors, so that they are recorded in their turn."""
     lifted: dict[Node, tuple[Array, ...]] = {}
 
