@@ -186,6 +186,23 @@ def test_under_two_vmaps_and_around_one(backend):
     assert len(loops_of(check(tg.grad(around), backend, *samples((None, 0, None))))) == 2
 
 
+def test_the_rows_of_a_jacobian_share_one_loop(backend):
+    def path(W, h0, xs):
+        return tg.scan(lambda h, x: (np.tanh(W @ h + x), h), h0, xs)[1]
+
+    assert len(loops_of(check(tg.jacobian(path), backend, W, h0, xs))) == 2
+    check(tg.grad(lambda *args: total(tg.jacobian(path)(*args))), backend, W, h0, xs[:2])
+
+
+def test_a_write_to_a_samples_array_is_refused():
+    def counts_up(row):
+        tg.scan(lambda c, _: (c, row.__setitem__(0, row[0] + 1)), None, length=3)
+        return row
+
+    with pytest.raises(tg.CompileError, match="changes `row`"):
+        tg.compile(tg.vmap(counts_up))(xs)
+
+
 def test_each_samples_gradient_of_a_module_with_dropout(backend):
     cell = nn.Sequential(nn.Linear(3, 3, dtype=float), nn.Dropout(0.3))
 
@@ -239,6 +256,14 @@ def test_the_program_does_not_grow_with_the_steps(backend):
     assert sources[0] == sources[1]
     assert "for step in range(N):" in sources[0]
     assert "for step in reversed(range(N)):" in sources[0]
+
+
+def test_compiling_does_not_run_the_loop():
+    def ignores_an_endless_loop(h):
+        tg.scan(lambda c, _: (np.sin(c), None), h, length=10**15)
+        return -h
+
+    assert_agree(tg.compile(ignores_an_endless_loop)(h0), -h0)
 
 
 def test_only_the_carries_are_kept_and_only_for_a_gradient():

@@ -2,12 +2,12 @@
 
 import itertools
 import operator
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinygrad_lc.arrays.conversion import read_only
+from tinygrad_lc.arrays.standins import StandIn
 from tinygrad_lc.arrays.sums import SHORT
 from tinygrad_lc.compiler.bodies import PLAIN, TRACKED, Body, kind_of, traced
 from tinygrad_lc.compiler.loop_effects import Effects
@@ -17,7 +17,6 @@ from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.op import Op
 from tinygrad_lc.engine.tensor import node_of, value_of, wrap
-from tinygrad_lc.transforms.batcher import Batcher
 from tinygrad_lc.transforms.run import Run
 from tinygrad_lc.transforms.scan import Arrays, Step
 
@@ -25,28 +24,15 @@ from tinygrad_lc.transforms.scan import Arrays, Step
 def traced_scan(
     trace: Any, step: Step, carries: Arrays, xs: Arrays, length: int, reverse: bool, f: Any
 ) -> tuple[Arrays, Arrays]:
-    """The scan of a user's function `f`, which `step` calls."""
-    count = len(carries)
-    effects = Effects(trace.mirror.state, f, step, count)
-    last, ys = _loop(trace, effects.step, carries, xs, length, reverse, effects.more_carries)
-    effects.assign(last[count:])
-    return last[:count], ys
+    """The step is traced again until each carry comes out as it went in, tracked or not.
 
-
-def _loop(
-    trace: Any,
-    step: Step,
-    carries: Arrays,
-    xs: Arrays,
-    length: int,
-    reverse: bool,
-    more_carries: Callable[[], Arrays] = list,
-) -> tuple[Arrays, Arrays]:
-    """The step is traced again until each carry comes out as it went in, tracked or not."""
+    `f` is the user's function, if `step` calls one.
+    """
+    effects = Effects(trace.mirror.state, f, step, len(carries))
     kinds, count = [*map(kind_of, (*carries, *xs))], len(carries)
     while True:
-        body = Body(trace, step, carries, xs, kinds, -reverse)
-        if more := more_carries():
+        body = Body(trace, effects.step, carries, xs, kinds, -reverse)
+        if more := effects.more_carries():
             kinds[count:count] = [PLAIN] * len(more)
             carries, count = [*carries, *more], count + len(more)
             continue
@@ -61,7 +47,8 @@ def _loop(
     plan = Plan(body, length, reverse, keeps_steps=TRACKED in kinds)
     results = scan(*carries, *xs, *body.closed_over, *invariants, plan=plan)
     results = [_as_kind(x, kind) for x, kind in zip(results, kinds, strict=False)]
-    return results[:count], results[count:]
+    effects.assign(results[effects.count : count])
+    return results[: effects.count], results[count:]
 
 
 def _as_kind(result: Array, kind: int) -> Array:
@@ -110,8 +97,6 @@ def scan(*arrays: Array, plan: Plan) -> tuple[Array, ...]:
 @scan.backward("arrays")
 def _(g: Any, out: Any, *arrays: Array, plan: Plan) -> list[Array]:
     trace, body = interpreter.get(), plan.body
-    if isinstance(trace, Batcher):  # as for a Jacobian. The body was traced for one cotangent
-        trace.give_up()
     count, outputs = body.carries, len(body.outputs)
     _, xs, closed_over, invariants = _split(arrays, count, body.slices, len(body.outer_nodes))
     _, carries, random = _split(out, outputs, count)
@@ -144,13 +129,13 @@ def _(g: Any, out: Any, *arrays: Array, plan: Plan) -> list[Array]:
         return [*g_carries, *map(operator.add, sums, shares)], g_slices
 
     zeros = [np.zeros(x.shape, _wide_enough(x.dtype, plan.length)) for x in closed_over]
-    totals, g_xs = _loop(
-        trace,
+    totals, g_xs = trace.scan(  # which under vmap is that of all the samples
         step_back,
         [*[g[n] for n in carried], *zeros],
         [*carries, *xs, *random, *[g[n] for n in collected]],
         plan.length,
         not plan.reverse,
+        None,
     )
     g_init, g_closed_over = _split(totals, len(carried))
     found = dict(zip(moving, [*g_init, *g_xs, *g_closed_over], strict=True))
@@ -160,9 +145,9 @@ def _(g: Any, out: Any, *arrays: Array, plan: Plan) -> list[Array]:
 def _is_zero(gradient: Array) -> bool:
     """Whether it is 0 on every call, as that of an unused result is."""
     value = value_of(gradient)
-    if node_of(gradient) or (isinstance(value, Tracer) and not value.term.is_constant):
-        return False
-    return not np.any(getattr(value, "example", value))
+    if isinstance(value, Tracer) and value.term.is_constant:
+        value = value.example
+    return not (node_of(gradient) or isinstance(value, StandIn) or np.any(value))
 
 
 def _wide_enough(dtype: np.dtype, length: int) -> Any:

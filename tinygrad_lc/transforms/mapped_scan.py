@@ -114,16 +114,17 @@ def enclosed(*arrays: Array, graph: Enclosure) -> Array:
 
 @enclosed.backward("arrays")
 def _(g: Any, out: Any, *arrays: Array, graph: Enclosure) -> list[Array]:
-    batcher, order = graph.batcher, graph.inside()[::-1]
+    batcher, inside = graph.batcher, set(graph.inside())
     if not batcher.is_open or interpreter.get() is not batcher:
         raise NeedsLoop
-    back, seeds = Enclosure(batcher, graph.start, dict(graph.entries)), {}
+    back = Enclosure(batcher, graph.start, dict(graph.entries))
+    seeds: dict[Node, Array] = {}
     on_tensors = is_recording.get() and any(isinstance(part, Tensor) for part in out)
     with batcher.stepping_out():
         for node, part in zip(map(node_of, graph.outputs), g, strict=True):
-            if node in order:
+            if node in inside:
                 seeds[node] = seeds[node] + back.entry(part) if node in seeds else back.entry(part)
-        order = [node for node in ancestors(seeds, graph.start) if node in order]
+        order = [node for node in ancestors(seeds, graph.start) if node in inside]
         wanted = [*graph.entries.values()]
         found = supervise(walk, order, seeds, set(wanted), lifting() if on_tensors else call_rule)
         zeros = (np.zeros(leaf.value.shape, leaf.value.dtype) for leaf in wanted)
