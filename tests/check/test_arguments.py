@@ -119,7 +119,7 @@ def test_a_fault_that_reaches_only_a_parameter():
             self.slope = tg.tensor(np.ones(4), requires_grad=True)
 
         def forward(self, x):
-            assert not isinstance(self.slope, nn.Parameter)
+            assert type(self.slope) is tg.Tensor
             return x * WRONG(*self.parameters())
 
     report = check(network(Gate()), DATA)

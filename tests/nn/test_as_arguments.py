@@ -3,7 +3,7 @@
 import contextvars
 import copy
 import pickle
-import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -230,33 +230,84 @@ def test_errors_name_the_fix():
         assert "tg.grad(loss)(model, x)" in str(caught.value)
 
 
+def test_a_parameter_keeps_its_class():
+    model = network(lambda x: kinds.append(type(model[0].weight)) or x)
+    kinds = []
+    tg.grad(loss)(model)
+    nn.functional_call(model, model.state_dict(), X)
+    assert kinds == [nn.Parameter] * 2
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tg.compile])
+def test_a_rule_that_reads_a_parameter_sees_the_replacement(wrap):
+    class Scale(nn.Module):
+        def __init__(self):
+            self.w = nn.Parameter(np.array([1.0, 2.0]), requires_grad=False)
+
+        def forward(self, x):
+            scale = tg.op(lambda x: x * self.w)
+            scale.backward("x")(lambda g, out, x: g * self.w)
+            return scale(x).sum()
+
+    model, w = Scale(), np.array([5.0, 7.0])
+    slope = wrap(tg.grad(lambda x, w: nn.functional_call(model, {"w": w}, x)))
+    for k in (1, 2):
+        assert_same(slope(np.ones(2), k * w), k * w)
+
+
 # ---- threads
 
 
-def test_threads_differentiate_train_and_copy_one_model_at_once():
-    model, barrier = network(), threading.Barrier(4, timeout=30)
+def test_threads_that_transform_one_model_take_turns():
+    model = network(lambda x: time.sleep(0.001) or x)
+    state = network().state_dict()
 
-    def in_step(m, x):
-        barrier.wait()
-        result = loss(m, x)
-        barrier.wait()
-        return result
+    def task(k):
+        by_name = tg.grad(lambda p: np.mean((nn.functional_call(model, p, k * X) - Y) ** 2))
+        found = tg.grad(loss)(model, k * X) if k % 2 else by_name(start)
+        assert_same(list(found.values()), list(tg.grad(plain_loss)(state, k * X).values()))
 
-    def plainly():
-        barrier.wait()
-        loss(model).backward()
-        saved = pickle.loads(pickle.dumps(model))
-        barrier.wait()
-        return saved
-
-    expected = by_backward(model)
+    start = model.state_dict()
     with ThreadPoolExecutor(4) as pool:
-        tasks = [pool.submit(tg.grad(in_step), model, k * X) for k in range(3)]
-        saved = pool.submit(plainly).result()
-    for k, task in enumerate(tasks):
-        assert_same(task.result(), tg.grad(plain_loss)(model.state_dict(), k * X))
-    assert_same({name: p.grad for name, p in model.named_parameters()}, expected)
-    assert type(saved[0].weight) is type(model[0].weight) is nn.Parameter
+        list(pool.map(task, range(24)))
+    assert_same(model.state_dict(), start)
+
+
+def test_workers_inside_a_call_take_turns_too():
+    model = nn.Sequential(lambda x: time.sleep(0.002) or x, Power())
+
+    def part(k):
+        return nn.functional_call(model, {"1.w": k * w}, 1.0)
+
+    def total(m):
+        nonlocal w
+        w = m[1].w * 1
+        tasks = [pool.submit(contextvars.copy_context().run, part, k) for k in (1, 2, 3)]
+        return sum(task.result() for task in tasks)
+
+    w = None
+    with ThreadPoolExecutor(3) as pool:
+        assert_same(tg.grad(total)(model), {"1.w": [36 * 3, 36 * 12]})
+
+
+def test_any_other_use_by_another_thread_is_refused(monkeypatch):
+    monkeypatch.setattr("tinygrad_lc.transforms.replacing.PATIENCE", 0.01)
+    model = Power()
+    earlier = model()
+    uses = [model, earlier.backward, model.state_dict, model.reversed.sum, lambda: model.w[0]]
+    uses += [lambda: pickle.dumps(model.w), lambda: tg.grad(lambda m: m())(model)]
+
+    def meanwhile(m):
+        for use in uses:
+            with pytest.raises(RuntimeError, match="Another thread"):
+                pool.submit(use).result()
+        pool.submit(tg.grad(loss), network()).result()  # another model need not wait
+        return m()
+
+    with ThreadPoolExecutor(1) as pool:
+        assert_same(tg.grad(meanwhile)(model), {"w": [3, 12]})
+    earlier.backward()
+    assert model.w.grad.tolist() == [3, 12]
 
 
 def test_a_worker_needs_the_context_and_is_refused_without_it():

@@ -4,7 +4,7 @@ import pytest
 import tinygrad_lc as tg
 from tinygrad_lc import nn
 from tinygrad_lc.nn.parameter import is_parameter
-from tinygrad_lc.transforms.replacing import call_with
+from tinygrad_lc.transforms.replacing import call_with, is_replaced
 
 
 class Tied(nn.Module):
@@ -74,3 +74,19 @@ def test_two_parameters_can_trade_places():
     a, b = nn.Parameter([1.0]), nn.Parameter([5.0])
     call_with({a: b, b: a}, lambda: a - b).backward()
     assert (a.grad.tolist(), b.grad.tolist()) == ([-1], [1])
+
+
+def test_writes_last_only_for_the_call_and_leave_the_guard_and_the_gradient():
+    w = tg.tensor(np.zeros(100), requires_grad=True)
+    w.grad = np.ones(100)
+
+    def written():
+        for n in range(10):
+            w[n] = 2.0
+        w[10:20] += 1
+        assert is_replaced(w)
+        return w.sum()
+
+    assert call_with({w: np.ones(100)}, written).item() == 120
+    w.sum().backward()
+    assert (w.sum().item(), w.grad.sum(), w.link) == (0, 200, None)

@@ -160,6 +160,8 @@ def write(tensor: Tensor, index: Any, given: Any, by_copying: Any) -> None:
         return
     by_copying()
     array = peek(base)[0]
+    if base.link and type(base.link) is not Draft:
+        return  # a replaced parameter keeps its guard
     if type(array) is np.ndarray and array.size > SMALL and not hooks.interpreter.get():
         base.link = Draft(array, writes + 1)
 

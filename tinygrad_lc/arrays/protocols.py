@@ -135,8 +135,7 @@ def __reduce__(self: Tensor) -> tuple[Callable[..., Tensor], tuple[Any, ...]]:
         is_awaited = op is SENT_AWAY or readings.get() is not None
         return _without_graph, (value_of(self), self.name, self.grad, is_awaited)
     is_parameter = self.is_leaf and self.requires_grad
-    kind = getattr(self, "unswitched", type(self))  # see transforms/replacing.py
-    return _rebuild, (kind, value_of(self), is_parameter, self.name, self.grad)
+    return _rebuild, (type(self), value_of(self), is_parameter, self.name, self.grad)
 
 
 def _rebuild(cls: type[Tensor], value: Array, requires_grad: bool, name: Any, grad: Any) -> Tensor:

@@ -8,8 +8,18 @@ import numpy as np
 from tinygrad_lc.arrays import drafts
 from tinygrad_lc.arrays.conversion import method, shaped_like
 from tinygrad_lc.arrays.standins import as_array
+from tinygrad_lc.arrays.views import View
 from tinygrad_lc.engine.graph import Node, is_recording
-from tinygrad_lc.engine.tensor import Tensor, become, node_of, set_gradient, unwrap, value_of, wrap
+from tinygrad_lc.engine.tensor import (
+    Tensor,
+    become,
+    hold,
+    node_of,
+    set_gradient,
+    unwrap,
+    value_of,
+    wrap,
+)
 
 
 @method
@@ -38,7 +48,7 @@ def _update(self: Tensor, result: Any) -> Tensor:
 @method
 def _write(self: Tensor, result: Tensor) -> None:
     (old, node), (value, new_node) = unwrap(self), unwrap(result)
-    if view := self.link:
+    if type(view := self.link) is View:
         if not old.flags.writeable:
             raise ValueError("This view is read-only, as in NumPy. Write to a .copy() of it.")
         if is_recording.get() and not view.recorded and not view.base.is_leaf:
@@ -66,9 +76,9 @@ def _write(self: Tensor, result: Tensor) -> None:
         value = laid_out
     if node and is_parameter:
         node.value, new_node = value, node
-    else:
+    elif not self.link:  # else it is a replaced parameter, whose .grad outlasts the write
         set_gradient(self, None)
-    become(self, value, new_node)
+    (hold if self.link else become)(self, value, new_node)
 
 
 # ---- setters
@@ -90,7 +100,8 @@ def _set_requires_grad(self: Tensor, wanted: bool) -> None:
     value = value_of(self)
     if wanted:
         value = as_array(value, None if self.dtype.kind == "f" else np.float64)
-    self.link = None
+    if type(self.link) is View:
+        self.link = None
     if not wanted:
         key, node = id(self), node_of(self)
         node.tensor, _frozen[key] = weakref.ref(self, lambda _: _frozen.pop(key, None)), node

@@ -73,8 +73,9 @@ class State:
         for part in self.tensors.values():
             if written and not part.node:
                 link = f"{part.place}.link"
+                is_view = f"hasattr({link}, 'base')"
                 of_written = f"{link} and getattr({link}, 'base', 0) in {{{', '.join(written)}}}"
-                if self.mirror.reads.truth(link if part.is_written else of_written):
+                if self.mirror.reads.truth(is_view if part.is_written else of_written):
                     refuse_change(f"writes to `{part.name}`, a view of a tensor, or to its base")
 
     def last_checks(self) -> list[str]:
@@ -108,7 +109,8 @@ class _Tensor:
         reads.run(f"if {place}.link: {reads.literal(unwrap)}({place})")
         self.node_place = reads.read(f"{place}._node")
         is_tracked = reads.truth(f"{self.node_place} is not None")
-        if is_tracked and not reads.truth(f"{self.node_place}.op is None and not {place}.link"):
+        is_no_view = f"not ({place}.link and hasattr({place}.link, 'base'))"
+        if is_tracked and not reads.truth(f"{self.node_place}.op is None and {is_no_view}"):
             raise CompileError(
                 f"`{name}` was computed outside the function, from tensors that require a "
                 "gradient. Compute it inside, or use its .detach()."

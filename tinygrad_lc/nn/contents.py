@@ -121,7 +121,7 @@ def _stands_as_parameter(item: Any, holder: Holder, place: Path) -> bool:
     if len(place) == 1 and isinstance(item, Parameter):
         return True
     if holder._stood.get(place) is item:
-        return item.is_leaf or is_parameter(item)
+        return is_parameter(item) or item.is_leaf
     if found := is_parameter(item):
         remember(holder, place, item)
     return found

@@ -10,7 +10,7 @@ import numpy as np
 from tinygrad_lc.arrays.conversion import real_array
 from tinygrad_lc.engine.tensor import Tensor, wrap
 from tinygrad_lc.nn.module import Module, borrowers
-from tinygrad_lc.transforms.replacing import as_it_is_now, call_with, own_form
+from tinygrad_lc.transforms.replacing import as_seen_here, call_with, turns
 from tinygrad_lc.trees import children, map_nested
 
 Place = tuple[Module, str]  # of a buffer
@@ -31,7 +31,8 @@ def functional_call(
     """
     if not isinstance(module, Module):
         raise TypeError(f"functional_call takes a Module first, not a {type(module).__name__}.")
-    own, places = dict(module.named_parameters()), module._buffer_places()
+    with turns:
+        own, places = dict(module.named_parameters()), module._buffer_places()
     replacements: dict[Tensor, Any] = {}
     buffers: dict[Place, Any] = {}
     for name, value in _merged(parameters).items():
@@ -48,13 +49,12 @@ def functional_call(
             raise ValueError(f"With strict=True, functional_call also needs values for {missing}.")
 
     names = {parameter: name for name, parameter in own.items()}
-    values = {p: _checked(names[p], value, own_form(p)) for p, value in replacements.items()}
+    values = {p: _checked(names[p], value, as_seen_here(p)[0]) for p, value in replacements.items()}
     args, kwargs = map_nested(
-        lambda x: as_it_is_now(x) if isinstance(x, Tensor) and x in values else x,
+        lambda x: as_seen_here(x)[0] if isinstance(x, Tensor) and x in values else x,
         (args if isinstance(args, tuple) else (args,), dict(kwargs or {})),
     )
-    with _with_buffers(buffers):
-        return call_with(values, lambda: module(*args, **kwargs))
+    return call_with(values, _with_buffers(buffers)(lambda: module(*args, **kwargs)))
 
 
 def _merged(parameters: Any) -> dict[str, Any]:

@@ -229,7 +229,7 @@ class Module(Holder):
         kept = {id(parameter) for _, parameter in found}
         for path, module in self.named_modules():
             for place, item, parameter in stand_ins(module):
-                base = item.link.base if isinstance(item, Tensor) and item.link else item
+                base = getattr(item.link, "base", item) if isinstance(item, Tensor) else item
                 if kept.isdisjoint((id(parameter), id(base))):  # else it is saved under that name
                     found.append((_joined(path, dotted(place)), item))
                     kept.add(id(item))

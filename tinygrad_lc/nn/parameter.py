@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from tinygrad_lc import randomness
 from tinygrad_lc.arrays.conversion import LostGradientError, is_tracked
+from tinygrad_lc.arrays.views import View
 from tinygrad_lc.engine.graph import ancestors
 from tinygrad_lc.engine.tensor import Tensor, hold, node_of, set_gradient, unwrap
 from tinygrad_lc.transforms.replacing import is_replaced
@@ -48,9 +49,10 @@ class Parameter(Tensor):
 
 
 def is_parameter(item: Any) -> TypeGuard[Tensor]:
-    return isinstance(item, Parameter) or (
-        isinstance(item, Tensor) and (is_replaced(item) or (item.requires_grad and item.is_leaf))
-    )
+    if isinstance(item, Parameter) or is_replaced(item):
+        return True
+    is_own_tensor = isinstance(item, Tensor) and type(item.link) is not View
+    return is_own_tensor and item.requires_grad and item.is_leaf
 
 
 def is_differentiated(item: Any) -> bool:

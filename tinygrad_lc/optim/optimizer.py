@@ -84,7 +84,7 @@ class Optimizer:
                     f"{name} trains tensors of floats, not {type(parameter).__name__}. Pass "
                     "model.parameters(), or a list of tg.tensor(..., requires_grad=True)."
                 )
-            if not parameter.is_leaf or parameter.link:
+            if not parameter.is_leaf or hasattr(parameter.link, "base"):
                 raise ValueError(
                     f"{name} cannot train a tensor that was computed from others. Do the "
                     "arithmetic first, as in tg.tensor(0.01 * values, requires_grad=True)."

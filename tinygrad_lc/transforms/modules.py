@@ -5,7 +5,7 @@ from typing import Any
 
 from tinygrad_lc.engine.graph import Node
 from tinygrad_lc.engine.tensor import Tensor, node_of, value_of
-from tinygrad_lc.transforms.replacing import call_with, is_replaced, is_trained
+from tinygrad_lc.transforms.replacing import as_seen_here, call_with, is_trained, turns
 from tinygrad_lc.trees import leaves, map_leaves
 
 Function = Callable[..., Any]
@@ -22,7 +22,9 @@ def opened(tree: Any, convert: Function = lambda parameter: parameter) -> Any:
     def open_one(leaf: Any) -> Any:
         if not is_module(leaf):
             return leaf
-        found = [(name, convert(p)) for name, p in leaf.named_parameters() if is_trained(p)]
+        with turns:
+            trained = [(name, p) for name, p in leaf.named_parameters() if is_trained(p)]
+        found = [(name, convert(p)) for name, p in trained]
         if len(dict(found)) < len(found):
             raise ValueError("Two parameters have the same name. Change a key that leads to one.")
         return dict(found)
@@ -32,8 +34,8 @@ def opened(tree: Any, convert: Function = lambda parameter: parameter) -> Any:
 
 def as_argument(parameter: Tensor) -> Any:
     """Its array, unless it stands for a value that an outer call follows."""
-    is_followed = is_replaced(parameter) and parameter.requires_grad
-    return parameter if is_followed else value_of(parameter)
+    seen, is_replaced = as_seen_here(parameter)
+    return seen if is_replaced and seen.requires_grad else value_of(seen)
 
 
 def tree_map(f: Function, tree: Any, *others: Any) -> Any:
@@ -88,6 +90,6 @@ class OnArrays:
         ours = set(self.parameters)
         for node, leaf in zip(inputs, leaves(self.opened), strict=True):
             if isinstance(leaf, Tensor) and leaf in ours and not node.parents:
-                copy = node_of(leaf.copy("K"))
+                copy = node_of(as_seen_here(leaf)[0].copy("K"))
                 for part in ("op", "args", "settings", "parents") if copy else ():
                     setattr(node, part, getattr(copy, part))
