@@ -110,6 +110,17 @@ def total(f):
     return lambda *args: np.sum(np.sin(f(*args)))
 
 
+def recurrence(W, x, label):
+    gain = np.cos(x[0] * W[0]) + label
+
+    def step(h, inputs):
+        own, shared = inputs
+        return np.tanh(h * gain + own * shared), h.sum()
+
+    last, sums = tg.scan(step, np.zeros(4), (x, W), reverse=True)
+    return last[:3] * sums
+
+
 NESTINGS = {
     "vmap of grad": lambda over: over(tg.grad(loss), SHARED),
     "grad of vmap": lambda over: tg.grad(total(over(loss, SHARED)), (0, 1)),
@@ -132,6 +143,14 @@ NESTINGS = {
     ),
     "constants": lambda over: over(lambda W, x, y: np.where(x > 0, np.ones(3), W[:, 0]), SHARED),
     "vmap of compile": lambda over: over(tg.compile(tg.grad(loss)), SHARED),
+    "vmap of scan": lambda over: over(recurrence, SHARED),
+    "grad of vmap of scan": lambda over: tg.grad(total(over(recurrence, SHARED)), (0, 1)),
+    "vmap of vmap of scan": lambda over: over(over(recurrence, (None, 0, None)), (None, None, 0)),
+    "scan of vmap": lambda over: tg.grad(
+        lambda W, X, y: tg.scan(
+            lambda h, _: (over(lambda x: np.sin(W @ (x @ W)))(h), None), X, length=3
+        )[0].sum()
+    ),
     "vmap of grad of scan": lambda over: over(
         tg.grad(lambda W, x, y: tg.scan(lambda h, a: (np.sin(h * a + W), None), W, x)[0].sum()),
         SHARED,
@@ -157,7 +176,7 @@ def test_compiled_a_plain_array_takes_each_samples_index(loops):
     assert not loops
 
 
-def test_a_long_compiled_scan_stays_a_loop():
+def test_a_long_compiled_scan_stays_a_loop(loops):
     def decay(x):
         return tg.scan(lambda h, _: (h * 0.9999, None), x, length=1000)[0]
 
@@ -169,6 +188,7 @@ def test_a_long_compiled_scan_stays_a_loop():
         compiled = tg.compile(f, backend="numpy")
         assert_close(compiled(X), f(X))
         assert len(compiled._entries[0].program) < 1000
+    assert loops == ["whole"]  # for each sample's own gradient
 
 
 def test_backward_goes_through_an_ordinary_graph(loops):
@@ -406,6 +426,12 @@ def test_dropout_gives_each_sample_its_own_mask(prepare, loops):
     assert len(np.unique(masks, axis=0)) == 5 and not loops
     assert_close(masks.sum(axis=1), values)
     assert (mapped(ones, y)[1] != masks).any()
+
+
+def test_dropout_in_a_compiled_scan_differs_by_step_and_by_sample():
+    dropout = nn.Dropout()
+    steps = tg.vmap(lambda x: tg.scan(lambda h, _: (h, dropout(h)), x, length=40)[1])
+    assert len(np.unique(tg.compile(steps)(np.ones((3, 64))).reshape(-1, 64), axis=0)) == 120
 
 
 def test_batch_statistics_are_refused(loops):
