@@ -146,7 +146,7 @@ def test_a_long_compiled_scan_stays_a_loop(loops):
         compiled = tg.compile(f, backend="numpy")
         assert_close(compiled(X), f(X))
         assert len(compiled._entries[0].program) < 1000
-    assert loops == ["whole"]  # for each sample's own gradient
+    assert not loops
 
 
 def test_backward_goes_through_an_ordinary_graph(loops):
