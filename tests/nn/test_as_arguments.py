@@ -255,6 +255,19 @@ def test_a_rule_that_reads_a_parameter_sees_the_replacement(wrap):
         assert_same(slope(np.ones(2), k * w), k * w)
 
 
+def test_a_compiled_op_that_would_miss_the_replacement_is_refused():
+    model = nn.Sequential(lambda x: scale(x))
+    model.w = nn.Parameter(np.array(2.0), requires_grad=False)
+    scale = tg.op(lambda x: x * float(model.w))
+
+    def f(x, w):
+        return nn.functional_call(model, {"w": w}, tg.tensor(x))
+
+    assert f(np.ones(1), np.array(5.0)).item() == 5
+    with pytest.raises(tg.CompileError, match="as an argument"):
+        tg.compile(f)(np.ones(1), np.array(5.0))
+
+
 # ---- threads
 
 

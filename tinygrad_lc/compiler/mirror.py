@@ -15,11 +15,13 @@ import numpy as np
 
 from tinygrad_lc.compiler.functions import Functions
 from tinygrad_lc.compiler.objects import is_open_to_view
+from tinygrad_lc.compiler.program import CompileError
 from tinygrad_lc.compiler.purity import is_immutable, is_plain_tuple, refuse_change, refuse_read
 from tinygrad_lc.compiler.reads import Place, Reads
 from tinygrad_lc.compiler.state import State
 from tinygrad_lc.compiler.tracers import Role
 from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.transforms.replacing import is_replaced
 from tinygrad_lc.trees import parts_of, same_kind
 
 
@@ -87,6 +89,11 @@ class Mirror:
             mirror.finish()
         if mirror.state.changes() or any(a.tobytes() != b.tobytes() for a, b in mirror._copies):
             refuse_change("has an op that writes to an outside array")
+        if any(is_replaced(self._twins[key][1]) for key in mirror._twins.keys() & self._twins):
+            raise CompileError(
+                "An op that stays one call reads a model's parameter from outside, and would miss "
+                "the value that has replaced it. Pass the parameter to the op as an argument."
+            )
 
     def once(self, place: Place, make: Callable[[], Any]) -> Any:
         """One twin for an object, however many ways lead to it. They must do so on each call."""
