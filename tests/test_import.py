@@ -99,6 +99,7 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
     ("call", "library", "extra"),
     [
         ("tg.plot", "matplotlib", "plot"),
+        ("tg.scipy", "scipy", "scipy"),
         ("tg.sklearn", "sklearn", "sklearn"),
         ("tg.testing", "hypothesis", "testing"),
         ("tg.datasets.cifar10()", "pooch", "data"),

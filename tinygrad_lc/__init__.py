@@ -18,7 +18,7 @@ from tinygrad_lc.transforms.scan import scan
 from tinygrad_lc.transforms.vectors import flatten
 
 if TYPE_CHECKING:  # so that editors and type checkers know the lazy names
-    from tinygrad_lc import datasets, linear, nn, numpy, optim, plot, sklearn, testing
+    from tinygrad_lc import datasets, linear, nn, numpy, optim, plot, scipy, sklearn, testing
     from tinygrad_lc.check import GradientError, check_layer, gradcheck
     from tinygrad_lc.compiler import CompileError, compile
     from tinygrad_lc.randomness import seed
@@ -31,7 +31,9 @@ __version__ = "0.1.0"
 
 
 # These load on first use, so that importing the package costs little more than NumPy.
-_LAZY_MODULES = ("datasets", "linear", "nn", "numpy", "optim", "plot", "sklearn", "testing")
+_LAZY_MODULES = (
+    "datasets", "linear", "nn", "numpy", "optim", "plot", "scipy", "sklearn", "testing",
+)  # fmt: skip
 _LAZY_NAMES = {
     "GradientError": "check",
     "check_layer": "check",

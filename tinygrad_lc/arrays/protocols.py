@@ -57,7 +57,7 @@ def __array_function__(self: Tensor, function: Any, types: Any, args: Any, kwarg
     if len(types) > 1 and not all(issubclass(kind, _OUR_ARRAYS) for kind in types):
         if any(map(is_tracked, leaves((args, kwargs)))):
             return NotImplemented  # NEP 18: the other type may know what to do with a tensor
-        return _without_gradient(function, args, kwargs, UnsupportedError(name_of(function)))
+        return without_gradient(function, args, kwargs, UnsupportedError(name_of(function)))
     try:
         apply, our_args, our_kwargs = resolve(function, args, kwargs)
     except UnsupportedError as unsupported:
@@ -66,7 +66,7 @@ def __array_function__(self: Tensor, function: Any, types: Any, args: Any, kwarg
             return IMPLEMENTATIONS["out="].call(function, args, **kwargs)
         if isinstance(function, np.ufunc) and np.dtype(kwargs.get("dtype") or int).kind == "f":
             return IMPLEMENTATIONS["dtype="].call(function, args, **kwargs)
-        return _without_gradient(function, args, kwargs, unsupported)
+        return without_gradient(function, args, kwargs, unsupported)
     try:
         return apply(our_args, our_kwargs)
     except TypeError:
@@ -84,7 +84,7 @@ def __array_ufunc__(self: Tensor, ufunc: np.ufunc, how: str, *args: Any, **kwarg
             if not defers(args):
                 raise
     if defers(args) and not any(isinstance(target, Tensor) for target in kwargs.get("out", ())):
-        return _without_gradient(function, args, kwargs, UnsupportedError(name_of(function)))
+        return without_gradient(function, args, kwargs, UnsupportedError(name_of(function)))
     if "out" in kwargs:
         error = LostGradientError(
             f"{name_of(function)} with out=, which is also how `array += t` runs, would drop "
@@ -93,11 +93,11 @@ def __array_ufunc__(self: Tensor, ufunc: np.ufunc, how: str, *args: Any, **kwarg
         )
         if any(isinstance(target, Tensor) for target in kwargs["out"]):
             return IMPLEMENTATIONS["out="].call(function, args, **kwargs)
-        return _without_gradient(function, args, kwargs, error)
+        return without_gradient(function, args, kwargs, error)
     return self.__array_function__(function, (), args, kwargs)
 
 
-def _without_gradient(function: Any, args: Any, kwargs: Any, refusal: Exception) -> Any:
+def without_gradient(function: Any, args: Any, kwargs: Any, refusal: Exception) -> Any:
     """Let NumPy do what we cannot, provided that there is no gradient to lose."""
 
     def plain(item: Any) -> Any:

@@ -33,6 +33,7 @@ IMPURE_NUMPY = (
 TRUSTED = (
     "tinygrad_lc.engine", "tinygrad_lc.arrays", "tinygrad_lc.safety", "tinygrad_lc.transforms",
     "tinygrad_lc.trees", "tinygrad_lc.scopes", "tinygrad_lc.ops", "tinygrad_lc.losses",
+    "tinygrad_lc.scipy",
     "tinygrad_lc.linear.classifiers.svm_loss", "tinygrad_lc.linear.classifiers.softmax_loss",
     "tinygrad_lc.nn", "tinygrad_lc.optim", "tinygrad_lc._checks",
 )  # fmt: skip
