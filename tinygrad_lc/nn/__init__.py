@@ -13,6 +13,7 @@ from tinygrad_lc.nn.activations import (
     Softplus,
     Tanh,
 )
+from tinygrad_lc.nn.attention import MultiheadAttention
 from tinygrad_lc.nn.convolution import AvgPool2d, Conv2d, MaxPool2d
 from tinygrad_lc.nn.functional_calls import functional_call
 from tinygrad_lc.nn.layers import Dropout, Embedding, Flatten, Identity, Linear
