@@ -22,12 +22,14 @@ def built_in_rules():
     """Those of every op in the package, whether or not it is public.
 
     The careful pass's marks are no functions of their own, and tests/test_careful.py has them.
+    Nor does the checker meet the ops that exist only while a loop is compiled.
     """
     ops = [item for item in gc.get_objects() if type(item) is tg.Op]
     return {
         (op, argument)
         for op in ops
         if op.__module__.startswith("tinygrad_lc.") and op not in (pick, kink, limit)
+        if op.name not in ("scan", "enclosed")
         for argument, rule in zip(op.arguments, op.rules, strict=True)
         if rule
     }
@@ -68,7 +70,7 @@ def examples(case, count):
     return found[::-1]  # the first is all zeros
 
 
-def broken(rule):
+def broken(rule, place=None):
     """A little too large, and a little off where the right gradient is 0."""
 
     def spoil(gradient):
@@ -78,7 +80,14 @@ def broken(rule):
             return tg.Sparse(gradient.index, spoil(gradient.values))
         return gradient * 1.01 + 0.001
 
-    return functools.wraps(rule)(lambda *args, **kwargs: spoil(rule(*args, **kwargs)))
+    @functools.wraps(rule)
+    def faulty(*args, **kwargs):
+        returned = rule(*args, **kwargs)
+        if place is None:
+            return spoil(returned)
+        return tuple(spoil(part) if n == place else part for n, part in enumerate(returned))
+
+    return faulty
 
 
 def derivative(f, floats, order):
@@ -92,9 +101,9 @@ def blamed(op, argument, f, floats, order):
     """What the report says, or None if the fault changes nothing here, as with an empty index."""
     before = derivative(f, floats, order)
     with pytest.MonkeyPatch.context() as patch:
-        rules = [
-            broken(r) if a == argument else r for a, r in zip(op.arguments, op.rules, strict=True)
-        ]
+        served = op.served[position := op.arguments.index(argument)]
+        faulty = broken(op.rules[position], served.index(position) if len(served) > 1 else None)
+        rules = [faulty if n in served else rule for n, rule in enumerate(op.rules)]
         patch.setattr(op, "rules", rules)
         if np.allclose(derivative(f, floats, order), before, rtol=1e-12, atol=1e-12):
             return None

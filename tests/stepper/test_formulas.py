@@ -21,7 +21,7 @@ def built_in_rules():
     return {
         (op.name, argument): op
         for op in found
-        if op.is_built_in
+        if op.is_built_in and op.name not in ("scan", "enclosed")  # only compiled loops have these
         for argument, rule in zip(op.arguments, op.rules, strict=True)
         if rule
     }

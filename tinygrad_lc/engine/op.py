@@ -33,8 +33,8 @@ class Op:
         self.arity = len(spec.args)  # not counting *arrays
         self.arguments = [*spec.args, spec.varargs] if spec.varargs else spec.args
         self.rules: list[Any] = [None] * len(self.arguments)
-        self.served: list[Any] = [()] * len(self.arguments)  # all the positions of each one's rule
-        self.unshared = self.arity  # in a call with this many arguments, each has its own rule
+        self.served: list[Any] = [()] * len(self.arguments)  # for each rule, all its positions
+        self.has_shared_rule = False
 
     def backward(self, argument: str, *others: str) -> Callable[[Rule], Rule]:
         """Decorate `rule(g, out, *arguments, **settings)`. For several, it returns a tuple."""
@@ -44,7 +44,8 @@ class Op:
         positions = tuple(map(self.arguments.index, (argument, *others)))
 
         def register(rule: Rule) -> Rule:
-            guarded, self.unshared = hooks.guard(rule), -1 if others else self.unshared
+            guarded = hooks.guard(rule)
+            self.has_shared_rule |= bool(others)
             for position in positions:
                 self.rules[position], self.served[position] = guarded, positions
             return rule

@@ -35,7 +35,7 @@ def walk(
         if not (op := node.op):
             continue
         rules, call = op.rules, call_rule
-        if len(node.args) != op.unshared:
+        if op.has_shared_rule or len(node.args) != op.arity:
             rules, call = hooks.share_rules(node, call_rule)
         for position, parent in enumerate(node.parents):
             if parent in totals:  # else it is a constant, or of no interest to this walk

@@ -112,7 +112,7 @@ class Care:
 
     def _rule(self, node: Node, position: int, purpose: Any) -> Rule:
         """The node's rule. A shared one remembers its first answer, so each use has its own."""
-        if len(node.args) == node.op.unshared:
+        if len(node.args) == node.op.arity and not node.op.has_shared_rule:
             return _stacking(node.op.rules[position], node, position)
         if self._trials.get("node") is not node:
             self._trials = {"node": node}

@@ -189,7 +189,7 @@ def _flattened(op: Op, layouts: Layouts, *rules: Rule | None) -> Op:
     flat.is_built_in, flat.elementwise, flat.needs_values = False, op.elementwise, op.needs_values
     flat.forward = _on_entries(op, layouts, op.forward)
     flat.arguments = [name for of_argument in names for name in of_argument]
-    flat.arity, flat.unshared, flat.rules, flat.served = len(flat.arguments), -1, [], []
+    flat.arity, flat.has_shared_rule, flat.rules, flat.served = len(flat.arguments), True, [], []
     owners = [position for position, of_argument in enumerate(names) for _ in of_argument]
     made: dict[tuple[int, ...], tuple[Rule | None, tuple[int, ...]]] = {}
     for owner in owners:

@@ -81,7 +81,7 @@ def _sweep(order: list[Node], tangents: dict[Node, Array], keep: list[Node]) -> 
         for position, parent in enumerate(node.parents):
             if parent in tangents:
                 moving.append((position, tangents[parent]))
-        if op.elementwise and len(node.args) == op.unshared:
+        if op.elementwise and len(node.args) == op.arity and not op.has_shared_rule:
             tangent = _by_rules(node, moving)
         elif op.is_built_in and op.name in LINEAR_IN_EACH:
             tangent = _by_forward_of_each(node, moving)
