@@ -5,42 +5,78 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc import losses
-from tinygrad_lc.engine.graph import Array, ancestors, next_number
+from tinygrad_lc.engine.graph import ancestors, next_number
 from tinygrad_lc.engine.tensor import node_of, value_of
 from tinygrad_lc.nn.modes import in_mode
 from tinygrad_lc.nn.module import Module
 from tinygrad_lc.optim import Adam, Optimizer
 from tinygrad_lc.optim.lr_scheduler import LRScheduler
 from tinygrad_lc.safety.labels import check_labels
-from tinygrad_lc.training.batches import (
-    arrays_of_one_length,
+from tinygrad_lc.training.batches import batch_of
+from tinygrad_lc.training.data import (
+    Data,
+    called,
+    check_lengths,
+    named_arrays,
+    read_inputs,
+    read_targets,
+    row_count,
 )
 from tinygrad_lc.training.prediction import predict
 from tinygrad_lc.training.steps import Measure
+from tinygrad_lc.trees import CONTAINERS, leaves, map_leaves
 
 
 def checked_data(
     model: Module, loss: Measure, X: Any, y: Any, suffix: str
-) -> tuple[np.ndarray, np.ndarray, bool]:
+) -> tuple[Data, Data, bool]:
     """X and y as arrays, and whether y holds classes. Faults show now, with their true rows."""
-    X, y = arrays_of_one_length([value_of(X), value_of(y)])
-    if X.dtype.kind not in "fiub":
-        raise TypeError(
-            f"X{suffix} must hold numbers, not {X.dtype}. Convert it with .astype(np.float32), "
-            "after encoding any columns of text."
-        )
-    for name, array in (("X", X), ("y", y)):
-        if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
-            row = np.unravel_index(finite.argmin(), finite.shape)[0]
-            raise ValueError(
-                f"Row {row} of {name}{suffix} holds NaN or inf. Fill it in or drop it."
+    X = map_leaves(value_of, read_inputs(model, X, f"X{suffix}"))
+    inputs = named_arrays(f"X{suffix}", X)
+    check_lengths(inputs)
+    for name, array in inputs.items():
+        if array.dtype.kind not in "fiub":
+            raise TypeError(
+                f"{name} must hold numbers, not {array.dtype}. Convert it with "
+                ".astype(np.float32), after encoding any columns of text."
             )
+        _check_finite(name, array)
+    scores = _trial(model, X, inputs)
+    y = map_leaves(value_of, read_targets(y, row_count(X), scores, f"y{suffix}"))
+    targets = named_arrays(f"y{suffix}", y)
+    check_lengths(targets)
+    check_lengths(inputs | targets)
+    for name, array in targets.items():
+        _check_finite(name, array)
+    if not (isinstance(scores, CONTAINERS) or isinstance(y, CONTAINERS)):
+        return X, y, _classifies(loss, scores, y)
+    if getattr(loss, "__module__", "").startswith(losses.__name__):
+        found = ", ".join([*named_arrays("output", scores), *targets])
+        raise TypeError(
+            f"{loss.__name__} takes one output and one array of targets, but there are {found}. "
+            "Pass a loss= of your own, a function of (output, y) that combines them."
+        )
+    return X, y, False
+
+
+def _check_finite(name: str, array: np.ndarray) -> None:
+    if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
+        row = np.unravel_index(finite.argmin(), finite.shape)[0]
+        raise ValueError(f"Row {row} of {name} holds NaN or inf. Fill it in or drop it.")
+
+
+def _trial(model: Module, X: Data, inputs: dict[str, np.ndarray]) -> Data:
     try:
-        scores = predict(model, X[:2])
-    except ValueError as error:
-        hint = f" For one feature, pass X{suffix}[:, None]." if X.ndim == 1 else ""
-        error.add_note(f"In a trial on the first rows of X{suffix}, of shape {X.shape}.{hint}")
+        return predict(model, batch_of(X, slice(2), None))
+    except (TypeError, ValueError) as error:
+        shapes = " and ".join(f"{name}, of shape {array.shape}" for name, array in inputs.items())
+        flat = [name for name, array in inputs.items() if array.ndim == 1]
+        hint = f" For one feature, pass {flat[0]}[:, None]." if flat else ""
+        error.add_note(f"In a trial on the first rows of {shapes}.{hint}")
         raise
+
+
+def _classifies(loss: Measure, scores: np.ndarray, y: np.ndarray) -> bool:
     one_label_a_row = scores.ndim == 2 and y.size == len(y)
     takes_labels = loss in (losses.cross_entropy, losses.hinge_loss)
     classifies = one_label_a_row and (
@@ -53,7 +89,7 @@ def checked_data(
         )
     if classifies and takes_labels:
         check_labels(y, len(y), scores.shape[1])
-    return X, y, classifies
+    return classifies
 
 
 def checked_optimizer(model: Module, optimizer: Any, scheduler: LRScheduler | None) -> Optimizer:
@@ -86,13 +122,13 @@ def check_rate(optimizer: Optimizer, scheduler: LRScheduler | None, epochs: int)
     )
 
 
-def check_nothing_is_left_out(model: Module, optimizer: Optimizer, x: Array) -> None:
+def check_nothing_is_left_out(model: Module, optimizer: Optimizer, x: Data) -> None:
     """Refuse a model that computes with a weight which is neither its own nor the optimiser's."""
     start = next_number()  # a leaf that the forward itself makes is no weight
     with in_mode(model, training=False):
-        output = node_of(model(x))
+        outputs = [node for node in map(node_of, leaves(called(model, x))) if node]
     known = set(map(node_of, [*dict(model.named_parameters()).values(), *optimizer._parameters()]))
-    for node in ancestors([output]) if output else ():
+    for node in ancestors(outputs):
         if node.op is None and node.number < start and node not in known:
             name = f"the weight {node.name!r}" if node.name else "a weight"
             raise ValueError(

@@ -5,12 +5,11 @@ depends on the model, the data's shape and the optimiser's saved count of steps.
 on the clock, on the epochs asked for, or on what has been compiled before.
 """
 
+import math
 import warnings
 from collections.abc import Callable
 from functools import cache
 from typing import Any
-
-import numpy as np
 
 from tinygrad_lc._checks import whole
 from tinygrad_lc.compiler import Compiled, CompileError, backends
@@ -19,7 +18,9 @@ from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.nn import Conv2d, Module
 from tinygrad_lc.optim import Optimizer
 from tinygrad_lc.places import user_frame
+from tinygrad_lc.training.data import Data, row_count
 from tinygrad_lc.transforms.run import open_runs
+from tinygrad_lc.trees import leaves
 
 LEAST_BATCHES = 4
 QUICK_TERMS = 550  # a trace of so many NumPy calls compiles in under 0.3 s
@@ -29,12 +30,13 @@ PAYING_STEPS = 1024  # compiling and the time that it saves both grow with the p
 MAX_TRACES_IN_A_ROW = 3
 
 
-def least_batches(model: Module, optimizer: Optimizer, X: np.ndarray, batch_size: int) -> int:
+def least_batches(model: Module, optimizer: Optimizer, X: Data, batch_size: int) -> int:
     """How many full batches an epoch needs for a short training step to be worth trying."""
     if sum(parameter.requires_grad for parameter in optimizer._parameters()) > QUICK_PARAMETERS:
         return PAYING_STEPS
     if any(isinstance(module, Conv2d) for module in model.modules()):
-        return max(LEAST_BATCHES, CONVOLUTION_ENTRIES // (batch_size * X[:1].size))
+        entries_a_row = sum(math.prod(array.shape[1:]) for array in leaves(X))
+        return max(LEAST_BATCHES, CONVOLUTION_ENTRIES // (batch_size * entries_a_row))
     return LEAST_BATCHES
 
 
@@ -72,7 +74,7 @@ class Step:
 
     def __call__(self, *args: Any) -> Any:
         # A last, shorter batch needs a program of its own, which is made only on request.
-        while self._attempts and (len(args[-1]) == self._usual_rows or self._is_asked_for):
+        while self._attempts and (row_count(args[-1]) == self._usual_rows or self._is_asked_for):
             compiled = self._attempts[0]
             traces, eager_calls = compiled.traces, compiled.eager_calls
             try:

@@ -8,14 +8,13 @@ from tqdm.auto import tqdm
 
 from tinygrad_lc import losses
 from tinygrad_lc._checks import number, whole
-from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.nn.modes import in_mode
 from tinygrad_lc.nn.module import Module
 from tinygrad_lc.nn.normalization import BatchNorm
 from tinygrad_lc.optim import Optimizer
 from tinygrad_lc.optim.lr_scheduler import LRScheduler
 from tinygrad_lc.scopes import no_grad
-from tinygrad_lc.training.batches import cast, dtype_of, shuffled_batches
+from tinygrad_lc.training.batches import batch_of, dtype_of, shuffled_batches
 from tinygrad_lc.training.checks import (
     check_nothing_is_left_out,
     check_rate,
@@ -23,6 +22,7 @@ from tinygrad_lc.training.checks import (
     checked_optimizer,
 )
 from tinygrad_lc.training.compiling import PAYING_STEPS, Step, least_batches
+from tinygrad_lc.training.data import Data, row_count
 from tinygrad_lc.training.prediction import outputs
 from tinygrad_lc.training.steps import Measure, prediction_step, train_step
 
@@ -47,6 +47,9 @@ def fit(
     compile: bool | None = None,
 ) -> History:
     """Train on shuffled batches, by default with Adam. Returns lists of one number an epoch.
+
+    For a model of several inputs, X is a tuple of its arguments or a dict of its keywords. The
+    output and y may be tuples or dicts too, and reach `loss` and the `metrics` as they are.
 
     "loss" and each of the `metrics` are means over the epoch's batches. The same names after
     "val_" are measured on `validation` when the epoch ends. A classifier's default metric is
@@ -73,15 +76,16 @@ def fit(
         metrics = {"accuracy": _accuracy} if classifies else {}
     history = {} if history is None else history
     dtype = dtype_of(model)
-    check_nothing_is_left_out(model, optimizer, cast(X[:2], dtype))
-    full, rest = divmod(len(X), whole("batch_size", batch_size))
+    check_nothing_is_left_out(model, optimizer, batch_of(X, slice(2), dtype))
+    rows = row_count(X)
+    full, rest = divmod(rows, whole("batch_size", batch_size))
     joins_last = rest == 1 <= full and any(isinstance(m, BatchNorm) for m in model.modules())
     least = least_batches(model, optimizer, X, batch_size)
-    step = Step(train_step, compile, len(X), batch_size, least)
+    step = Step(train_step, compile, rows, batch_size, least)
     if held_out:
         # With no graph to keep, there is room for larger batches than in training.
         val_size = max(batch_size, min(4 * batch_size, 128))
-        validate = Step(prediction_step, compile, len(held_out[0]), val_size, PAYING_STEPS)
+        validate = Step(prediction_step, compile, row_count(held_out[0]), val_size, PAYING_STEPS)
     # The step that makes the moments differs from the rest. Its program would serve only once.
     is_first = type(optimizer).step is Optimizer.step and not _steps_taken(optimizer)
     run = step.eagerly if is_first else step
@@ -98,10 +102,11 @@ def fit(
             for x, targets in shuffled_batches(X, y, batch_size, dtype, joins_last):
                 output, value = run(model, loss, optimizer, max_grad_norm, x, targets)
                 run = step
+                size = row_count(x)
                 if "loss" not in metrics:
-                    means["loss"] += value.item() * len(x) / len(X)
+                    means["loss"] += value.item() * size / rows
                 for name, metric in metrics.items():
-                    means[name] += _measured(name, metric, output, targets) * len(x) / len(X)
+                    means[name] += _measured(name, metric, output, targets) * size / rows
                 bar.update()
             if held_out:
                 output = outputs(validate, model, held_out[0], val_size)
@@ -120,7 +125,7 @@ def _steps_taken(optimizer: Optimizer) -> int:
     return max((state.get("step", 0) for state in optimizer._state.values()), default=0)
 
 
-def _measured(name: str, measure: Measure, output: Array, y: Array) -> float:
+def _measured(name: str, measure: Measure, output: Data, y: Data) -> float:
     if measure is _accuracy:  # what follows would take longer than it does
         return _accuracy(output, y)
     with no_grad():

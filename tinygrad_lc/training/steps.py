@@ -6,19 +6,20 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.arrays.standins import holds
-from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor, value_of
 from tinygrad_lc.nn.module import Module
 from tinygrad_lc.nn.parameter import is_differentiated
 from tinygrad_lc.nn.utils import clip_grad_norm_
 from tinygrad_lc.optim import Optimizer
+from tinygrad_lc.training.data import Data, called, named_arrays, row_count
+from tinygrad_lc.trees import map_leaves
 
-Measure = Callable[[Array, Array], Any]  # of the model's output and the targets
+Measure = Callable[[Data, Data], Any]  # of the model's output and the targets
 
 
 def train_step(
-    model: Module, loss: Measure, optimizer: Optimizer, max_norm: float | None, x: Array, y: Array
-) -> tuple[np.ndarray, np.ndarray]:
+    model: Module, loss: Measure, optimizer: Optimizer, max_norm: float | None, x: Data, y: Data
+) -> tuple[Data, np.ndarray]:
     """One update. Returns the output and the loss from before it."""
     optimizer.zero_grad()
     output = _output(model, x)
@@ -37,23 +38,28 @@ def train_step(
     if max_norm is not None:
         clip_grad_norm_(optimizer._parameters(), max_norm)
     optimizer.step()
-    return output.numpy(), value.numpy()
+    return map_leaves(_values, output), value.numpy()
 
 
-def prediction_step(model: Module, x: Array) -> Array:
-    """An array, unless a transform that is under way needs the gradient."""
+def _values(part: Tensor | np.ndarray) -> np.ndarray:
+    return part.numpy() if isinstance(part, Tensor) else part
+
+
+def prediction_step(model: Module, x: Data) -> Data:
+    """Arrays, unless a transform that is under way needs the gradient."""
     output = _output(model, x)
-    return output if is_differentiated(output) else value_of(output)
+    return map_leaves(lambda part: part if is_differentiated(part) else value_of(part), output)
 
 
-def _output(model: Module, x: Array) -> Array:
-    output = model(x)
-    if not isinstance(output, Tensor | np.ndarray) or output.shape[:1] != x.shape[:1]:
-        found = (
-            f"shape {output.shape}" if hasattr(output, "shape") else f"a {type(output).__name__}"
-        )
-        raise ValueError(
-            f"The model must return one array with a row for each of {len(x)} samples, but it "
-            f"returned {found}. Wrap it in a Module that picks out that array."
-        )
+def _output(model: Module, x: Data) -> Data:
+    output, rows = called(model, x), row_count(x)
+    if isinstance(output, Tensor) and output.shape[:1] == (rows,):
+        return output  # the usual case, which needs no names
+    for name, part in (named_arrays("output", output) or {"output": output}).items():
+        if not isinstance(part, Tensor | np.ndarray) or part.shape[:1] != (rows,):
+            found = f"has shape {part.shape}" if hasattr(part, "shape") else f"is {part!r:.40}"
+            raise ValueError(
+                f"The model must return arrays with a row for each of {rows} samples, but its "
+                f"{name} {found}. Wrap it in a Module that picks out such arrays."
+            )
     return output
