@@ -112,7 +112,8 @@ def test_a_sequence_of_rows_is_one_array(listed, rows):
 def test_the_gradient_passes_through_predict_to_one_input():
     model = TwoHeads()
     found = tg.grad(lambda a: tg.predict(model, (a, IDS), 16)[1].sum())(A)
-    np.testing.assert_allclose(found, tg.grad(lambda a: model(a, IDS)[1].sum())(A), atol=1e-6)
+    expected = tg.grad(lambda a: model(a, IDS)[1].sum())(A)
+    np.testing.assert_allclose(found.numpy(), expected.numpy(), atol=1e-6)
 
 
 Y = (LABELS, AMOUNTS)
