@@ -12,8 +12,13 @@ Children = Iterable[tuple[Any, Any]]  # each under its key or position
 
 def children(item: Any) -> Children:
     if isinstance(item, dict):
-        return item.items()
+        return () if _is_matrix(item) else item.items()
     return enumerate(item) if isinstance(item, list | tuple) else ()
+
+
+def _is_matrix(container: Any) -> bool:
+    """SciPy's DOK format is a subclass of dict."""
+    return hasattr(container, "tocsr")
 
 
 def same_kind(sequence: Any, items: Iterable[Any]) -> Any:
@@ -30,7 +35,7 @@ def is_named_tuple(kind: type) -> bool:
 
 def map_leaves(function: Callable[..., Any], tree: Any, *others: Any, _depth: int = 0) -> Any:
     """A tree of `function(leaf, *the same leaf of the others)`. None holds no leaf."""
-    if not isinstance(tree, CONTAINERS):
+    if not isinstance(tree, CONTAINERS) or _is_matrix(tree):
         return None if tree is None else function(tree, *others)
     if _depth > MAX_DEPTH:
         raise ValueError(f"This structure contains itself, or nests over {MAX_DEPTH} levels deep.")

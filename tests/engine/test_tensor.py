@@ -166,8 +166,9 @@ def test_an_object_with_operators_of_its_own_is_refused(x, combine):
         def __rmul__(self, other):
             return 2 * other.T
 
-    with pytest.raises(TypeError, match=r"not a csr_matrix\. Use \.toarray"):
-        combine(x, scipy.sparse.csr_matrix([[0.0, 1], [0, 0]]))
+    if combine is not np.matmul:
+        with pytest.raises(TypeError, match=r"not a csr_matrix\. Use \.toarray"):
+            combine(x, scipy.sparse.csr_matrix([[0.0, 1], [0, 0]]))
     with pytest.raises(TypeError, match="not a Doubler"):
         combine(x, Doubler())
 

@@ -13,6 +13,7 @@ writes.py      `t += x`, `t[i] = x` and the setters
 views.py       how a view and its base stay in step
 drafts.py      a run of writes by index, with no copy for each
 assembly.py    the op that stands for such a run
+matrices.py    SciPy's sparse matrices
 sparse.py      gradients that are mostly zeros
 standins.py    arrays whose values cannot be read yet
 """

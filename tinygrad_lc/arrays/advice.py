@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays.matrices import is_sparse
 from tinygrad_lc.places import user_frame
 
 IMPORT = "`import tinygrad_lc.numpy as np`"
@@ -29,6 +30,11 @@ def lost_gradient(conversion: str) -> str:
             "`array[i] = t` on a plain array would drop this tensor's gradient. Make the array "
             f"with np.zeros_like(t), or with np.zeros after {IMPORT}."
         )
+    if _is_in_sparse_product():
+        return (
+            "SciPy would drop this tensor's gradient in `A @ t`, where A is a sparse matrix. Write "
+            "tg.ops.matmul(A, t)."
+        )
     if steps[-1].argrepr == "@":
         return (
             "pandas would drop this tensor's gradient in `table @ t`. Write table.to_numpy() @ t."
@@ -41,6 +47,13 @@ def lost_gradient(conversion: str) -> str:
             f"{IMPORT}. For the value alone, use .detach() or .item()."
         )
     return f"{'.'.join(path)}() would drop this tensor's gradient. {_fix(path, frame)}"
+
+
+def _is_in_sparse_product() -> bool:
+    return any(
+        frame.f_code.co_name in ("__matmul__", "dot") and is_sparse(frame.f_locals.get("self"))
+        for frame, _ in traceback.walk_stack(sys._getframe())
+    )
 
 
 def _library_function(users: FrameType) -> str | None:

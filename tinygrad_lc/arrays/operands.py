@@ -11,6 +11,7 @@ import numpy as np
 
 from tinygrad_lc.arrays.advice import refuse_pytorch_keywords
 from tinygrad_lc.arrays.conversion import is_tracked, real_array
+from tinygrad_lc.arrays.matrices import is_sparse
 from tinygrad_lc.arrays.objects import Kept, has_state, is_table, twin_of
 from tinygrad_lc.arrays.snapshots import snapshot
 from tinygrad_lc.arrays.standins import StandIn
@@ -162,6 +163,8 @@ def frozen_setting(value: Any, name: str, op: Op) -> Any:
         return value.numpy()
     if isinstance(value, np.ndarray):
         return snapshot(value)
+    if op.is_built_in and is_sparse(value):
+        return value  # matmul has taken a snapshot, if there is to be a backward pass
     if isinstance(value, dict):
         twin = copy.copy(value)
         twin.update({key: frozen_setting(item, name, op) for key, item in value.items()})

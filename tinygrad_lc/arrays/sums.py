@@ -14,6 +14,7 @@ from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import value_of
 
 SHORT = 1024  # terms, up to which a running total in float32 keeps five digits
+LONG = 16 * SHORT  # entries along one axis, from which BLAS's own sums lose digits in float32
 
 
 def accumulator(dtype: Any, terms: int) -> np.dtype:

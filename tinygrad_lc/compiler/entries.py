@@ -11,6 +11,7 @@ from tinygrad_lc import randomness
 from tinygrad_lc.arrays.conversion import is_tracked
 from tinygrad_lc.arrays.standins import latest_definition
 from tinygrad_lc.compiler.backends import prepared
+from tinygrad_lc.compiler.matrices import MatrixTwin
 from tinygrad_lc.compiler.mirror import Mirror
 from tinygrad_lc.compiler.names import parameter_names, term_of
 from tinygrad_lc.compiler.program import RETURN, CompileError, Deviation, Program, form_of
@@ -121,7 +122,7 @@ def _trace(function: Function, mirror: Mirror, trace: Trace) -> tuple[Any, list[
         return item.term if isinstance(item, Tracer) else item
 
     twin, args, kwargs = _twins(function, mirror)
-    arguments = map_nested(lambda x: term_of(x) or (x if is_immutable(x) else id), (args, kwargs))
+    arguments = map_nested(_as_argument, (args, kwargs))
     token = interpreter.set(trace)
     try:
         result = map_nested(leave, twin(*args, **kwargs))
@@ -133,6 +134,11 @@ def _trace(function: Function, mirror: Mirror, trace: Trace) -> tuple[Any, list[
     trace.names.finish()
     trace.add(RETURN, (result, *values), {}, form_of(None))
     return arguments, changes
+
+
+def _as_argument(twin: Any) -> Any:
+    term = term_of(twin.tracer if type(twin) is MatrixTwin else twin)
+    return term or (twin if is_immutable(twin) else id)
 
 
 def _require_apart(*inputs: Any) -> None:

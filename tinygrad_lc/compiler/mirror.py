@@ -13,7 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays.matrices import is_sparse
 from tinygrad_lc.compiler.functions import Functions
+from tinygrad_lc.compiler.matrices import matrix_twin
 from tinygrad_lc.compiler.objects import is_open_to_view
 from tinygrad_lc.compiler.program import CompileError
 from tinygrad_lc.compiler.purity import is_immutable, is_plain_tuple, refuse_change, refuse_read
@@ -67,6 +69,8 @@ class Mirror:
             return self._container(place, name, Role.SETTING if role is Role.CONSTANT else role)
         if isinstance(value, Tensor):
             return self.once(place, lambda: self.state.tensor(place, name, role))
+        if is_sparse(value):
+            return self.once(place, lambda: matrix_twin(self, place, name))
         if (twin := self.functions.twin(place, name)) is not None:
             return twin
         if is_open_to_view(kind):

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays.matrices import is_sparse
 from tinygrad_lc.arrays.methods import ArrayMethods
 from tinygrad_lc.arrays.standins import StandIn
 from tinygrad_lc.arrays.views import Route
@@ -249,7 +250,7 @@ def _define_operator(function: Any) -> None:
     """Give tracers `x + y`, `y + x` and `x += y`."""
 
     def forward(self: Tracer, *other: Any) -> Any:
-        is_others_turn = other and isinstance(other[0], Tensor | Batched)
+        is_others_turn = other and (isinstance(other[0], Tensor | Batched) or is_sparse(other[0]))
         return NotImplemented if is_others_turn else record(function, self, *other)
 
     def reflected(self: Tracer, other: Any) -> Any:

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygrad_lc.arrays.dispatch import Implementation, implements, op
-from tinygrad_lc.arrays.sums import SHORT
+from tinygrad_lc.arrays.matrices import is_sparse
+from tinygrad_lc.arrays.sums import LONG, SHORT
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.op import Op
 from tinygrad_lc.engine.ops import matmul
 from tinygrad_lc.ops.batching import Stack, aligned, batches
 from tinygrad_lc.ops.dtypes import as_array, widened
 from tinygrad_lc.ops.reductions import as_rows
-
-LONG = 16 * SHORT  # entries along one axis, from which BLAS's own sums lose digits in float32
+from tinygrad_lc.ops.sparse_products import with_sparse_matrix
 
 
 @op
@@ -89,8 +89,10 @@ def _as_long_matrices(a: Any, b: Any) -> Array:
 def _unless_two_matrices(a: Any, b: Any) -> Op | Implementation | None:
     """The engine's matmul takes two matrices that fit, and are not very long in a narrow dtype."""
     try:
-        left, right, size = a.shape, b.shape, a.size + b.size
-    except AttributeError:  # a list, say
+        left, right, size = a.shape, b.shape, a.itemsize and b.itemsize and a.size + b.size
+    except AttributeError:  # a list, say, or a sparse matrix, which has no itemsize
+        if is_sparse(a) or is_sparse(b):
+            return with_sparse_matrix
         return _unless_two_matrices(as_array(a), as_array(b))
     if size > LONG and left and 0 < len(right) <= 2 and left[-1] == right[0]:
         is_narrow = np.result_type(a.dtype, b.dtype).char in "ef"

@@ -1,0 +1,69 @@
+"""The twin of a SciPy sparse matrix. A program takes the matrix whole, however much it stores."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tinygrad_lc.arrays.matrices import ready_to_multiply
+from tinygrad_lc.arrays.standins import StandIn
+from tinygrad_lc.compiler.program import CompileError
+from tinygrad_lc.compiler.purity import plain
+from tinygrad_lc.compiler.reads import Place
+from tinygrad_lc.compiler.tracers import Role, Tracer
+from tinygrad_lc.ops import matmul
+
+
+def matrix_twin(mirror: Any, place: Place, name: str) -> Any:
+    reads, real = mirror.reads, mirror.reads.values[place]
+    if not mirror.trace:
+        return real.copy()
+    reads.same_type(place)
+    for fact in ("shape", "dtype"):
+        reads.require(f"{place}.{fact} == {reads.literal(getattr(real, fact))}")
+    ready = reads.read(f"{reads.literal(ready_to_multiply)}({place})")
+    tracer = mirror.trace.input(reads.values[ready], Role.ARGUMENT)
+    reads.inputs[tracer.term] = ready
+    mirror.trace.names.give(tracer.term, name)
+    return MatrixTwin(tracer, type(real), name, flipped=False)
+
+
+class MatrixTwin(StandIn):
+    """It has a shape and a dtype, and can be transposed and multiplied."""
+
+    __array_ufunc__ = None  # so that `array @ twin` comes here
+
+    def __init__(self, tracer: Tracer, kind: type, name: str, flipped: bool) -> None:
+        self.tracer, self.flipped, self._kind, self._label = tracer, flipped, kind, name
+        self.shape = tracer.example.shape[:: -1 if flipped else 1]
+        self.dtype, self.ndim = tracer.example.dtype, len(self.shape)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._kind  # so that isinstance() takes the branch that it does eagerly
+
+    @property
+    def T(self) -> "MatrixTwin":
+        kind = type(self._kind((1, 1)).T)
+        return MatrixTwin(self.tracer, kind, self._label, not self.flipped)
+
+    def __matmul__(self, other: Any) -> np.ndarray:
+        return matmul(self, plain(other))  # as eagerly, a tracked tensor is refused
+
+    def __rmatmul__(self, other: Any) -> np.ndarray:
+        return matmul(other, self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self.tracer.example, name):
+            raise AttributeError(f"{self._kind.__name__!r} object has no attribute {name!r}")
+        self._refuse()
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise CompileError(
+            f"`{self._label}` is a sparse matrix, of which a compiled function can use only .shape, "
+            ".dtype, .T and matrix products. Do the rest outside, and pass in the result."
+        )
+
+    tocsr = __array__ = __bool__ = __getitem__ = __setitem__ = __neg__ = __abs__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __pow__ = _refuse
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __hash__ = object.__hash__
