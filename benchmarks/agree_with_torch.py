@@ -1,4 +1,4 @@
-"""Compare the layers, optimisers and schedules with PyTorch, after `pip install torch`.
+"""Compare the layers, losses, optimisers and schedules with PyTorch, after `pip install torch`.
 
 Both sides get the same float64 weights and inputs. Each line shows the largest difference,
 relative to the largest entry, and the script fails if one is over TOLERANCE.
@@ -96,6 +96,25 @@ CLIPS = [
     call("clip_grad_norm_", 0.1, norm_type=np.inf),
     call("clip_grad_value_", 0.05),
 ]
+CLASS_WEIGHTS = rng.uniform(0.1, 2, 6)
+LOSSES = [  # each with the shape of its outputs, and the kind of its targets
+    (call(name, **settings, reduction=reduction), shape, kind)
+    for reduction in ["mean", "sum", "none"]
+    for name, settings, shape, kind in [
+        *[
+            ("cross_entropy", {**weight, **smoothing, **ignoring}, shape, kind)
+            for weight in [{}, {"weight": CLASS_WEIGHTS}]
+            for smoothing in [{}, {"label_smoothing": 0.2}]
+            for shape in [ROWS, SEQUENCES]
+            for kind, ignoring in [("labels", {}), ("labels", {"ignore_index": 1}), ("soft", {})]
+        ],
+        ("hinge_loss", {"weight": CLASS_WEIGHTS, "margin": 0.5}, ROWS, "labels"),
+        ("squared_hinge_loss", {"weight": CLASS_WEIGHTS}, ROWS, "labels"),
+        ("l1_loss", {}, ROWS, "soft"),
+        ("mse_loss", {}, ROWS, "soft"),
+        ("huber_loss", {"delta": 0.7}, ROWS, "soft"),
+    ]
+]
 
 
 def build(namespace, spec, *first):
@@ -159,6 +178,24 @@ def run_training(library, start, optimizer, schedule=None, clip=None):
     return found
 
 
+def run_loss(library, spec, outputs, targets):
+    """The loss, and its gradients for the outputs and for any targets that are not labels."""
+    name, _, settings = spec
+    settings = {k: library.tensor(v) if k == "weight" else v for k, v in settings.items()}
+    x = tracked(library, outputs)
+    t = library.tensor(targets, requires_grad=targets.dtype.kind == "f")
+    if library is tg:
+        loss = getattr(tg.losses, name)(x, t, **settings, **({"axis": -1} if x.ndim > 2 else {}))
+    elif "hinge" in name:  # PyTorch divides by the number of classes
+        power = 2 if "squared" in name else 1
+        loss = torch.nn.functional.multi_margin_loss(x, t, power, **settings) * x.shape[1]
+    else:
+        classes_second = [a.movedim(-1, 1) if a.ndim == x.ndim else a for a in (x, t)]
+        loss = getattr(torch.nn.functional, name)(*classes_second, **settings)
+    (loss**2).sum().backward()
+    return [loss.detach(), x.grad, *([t.grad] if t.requires_grad else [])]
+
+
 def difference(run, *args):
     errors = []
     for ours, theirs in zip(run(tg, *args), run(torch, *args), strict=True):
@@ -175,6 +212,10 @@ def comparisons():
         parameters = build(tg.nn, spec).named_parameters()
         weights = {name: 0.5 * rng.standard_normal(p.shape) for name, p in parameters}
         yield spec, difference(run_layer, spec, x, weights)
+    for spec, shape, kind in LOSSES:
+        labels = np.resize(rng.permutation(shape[-1]), shape[:-1])
+        targets = labels if kind == "labels" else rng.dirichlet(np.ones(shape[-1]), shape[:-1])
+        yield spec, difference(run_loss, spec, rng.standard_normal(shape), targets)
     start = [rng.standard_normal(shape) for shape in [(5, 4), (4, 3), (3,)]]
     for spec in OPTIMIZERS:
         yield spec, difference(run_training, start, spec)

@@ -15,6 +15,8 @@ OF_PAIRS = [
     losses.binary_cross_entropy,
     losses.binary_cross_entropy_with_logits,
     losses.mean_squared_error,
+    losses.mean_absolute_error,
+    losses.huber_loss,
 ]
 SCORES = np.array([[0.3, 0.8, 0.1], [0.6, 0.2, 0.9]])
 margins = st.sampled_from([0, 0.5, 1.0, 2])
@@ -97,7 +99,7 @@ def test_the_paired_losses_are_their_definitions(scores, targets):
     assert_allclose(losses.binary_cross_entropy_with_logits(scores, targets), expected)
     assert_allclose(losses.binary_cross_entropy(p, targets), expected)
     assert_allclose(losses.mean_squared_error(scores, targets), np.mean((scores - targets) ** 2))
-    for loss in OF_PAIRS:
+    for loss in OF_PAIRS[:3]:  # the others have kinks
         tg.gradcheck(loss, p, 0.1 + 0.8 * targets, order=2)
 
 
@@ -163,7 +165,7 @@ def test_every_form_of_labels_gives_the_same(loss, labels):
     [
         *[([0, bad], "label in row 1") for bad in (-1, 3, 1.5, np.nan, np.inf)],
         ([0], "one label for each of 2 rows"),
-        (np.eye(2, 3), "one-hot"),
+        (np.eye(2, 3, dtype=int), "one-hot"),
         (["cat", "dog"], "class numbers"),
     ],
 )

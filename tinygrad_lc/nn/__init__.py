@@ -28,6 +28,8 @@ _INSTEAD = {
     "BCELoss": "tg.losses.binary_cross_entropy",
     "BCEWithLogitsLoss": "tg.losses.binary_cross_entropy_with_logits",
     "CrossEntropyLoss": "tg.losses.cross_entropy",
+    "HuberLoss": "tg.losses.huber_loss",
+    "L1Loss": "tg.losses.mean_absolute_error",
     "MSELoss": "tg.losses.mean_squared_error",
     "ModuleDict": "a plain dict",
     "ModuleList": "a plain list",
