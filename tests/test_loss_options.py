@@ -11,6 +11,8 @@ from tinygrad_lc import losses
 from tinygrad_lc.engine.graph import ancestors
 from tinygrad_lc.engine.tensor import node_of
 from tinygrad_lc.losses import cross_entropy
+from tinygrad_lc.transforms import mapping
+from tinygrad_lc.transforms.batcher import Batcher
 
 random = np.random.default_rng(0)
 SCORES, LABELS = random.normal(size=(2, 4, 3)), np.array([[0, 1, 2, 1], [2, 2, 0, 1]])
@@ -49,7 +51,9 @@ def test_one_program_serves_other_targets(loss, scores, targets, backend):
 
 
 @each_call
-def test_under_vmap(loss, scores, targets):
+def test_under_vmap_nothing_loops(loss, scores, targets, monkeypatch):
+    monkeypatch.setattr(mapping, "in_a_loop", None)
+    monkeypatch.setattr(Batcher, "loop", None)
     stacks = np.stack([scores, 2 * scores]), np.stack([targets, targets[::-1]])
     expected = [tg.grad(loss)(*pair) for pair in zip(*stacks, strict=True)]
     assert_allclose(tg.vmap(tg.grad(loss))(*stacks), expected, atol=1e-12)

@@ -15,7 +15,7 @@ from tinygrad_lc.arrays.standins import holds, may_hold
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor, value_of, wrap
 from tinygrad_lc.ops.dtypes import as_array, floating
-from tinygrad_lc.safety.labels import check_scores, checked_labels
+from tinygrad_lc.safety.labels import check_scores
 from tinygrad_lc.scopes import named, stage
 
 __all__ = [
@@ -128,7 +128,8 @@ def cross_entropy(
     more axes, `axis` is that of the classes. `labels` are class numbers, or probabilities in the
     shape of `scores`. The other arguments mean what they do in PyTorch: see docs/losses.md.
     """
-    scores, labels = _nonempty_floats(scores), as_array(labels)
+    scores = _nonempty_floats(scores)
+    labels = labels if type(labels) is np.ndarray else as_array(labels)
     if scores.ndim != 2 or axis is not None:
         rows, labels, shape = _as_rows(scores, labels, axis)
         loss = cross_entropy(
@@ -157,11 +158,12 @@ def _loss_of_labels(
 ) -> Array:
     counts = np.ones(len(log_p), bool)
     if ignored is not None:
-        counts = value_of(labels) != whole("ignore_index", ignored, np.iinfo(np.int64).min)
-        labels = np.where(counts, value_of(labels), 0)
-    labels, counts = checked_labels(value_of(labels), log_p), counts.reshape(-1)
+        counts = labels != whole("ignore_index", ignored, np.iinfo(np.int64).min)
+        labels = np.where(counts, labels, 0)
     with stage("negative log-likelihood"):
-        sample_weights = weight[labels] * counts
+        label_weights = ops.gather(np.broadcast_to(weight, log_p.shape), labels)
+        counts = counts.reshape(-1)
+        sample_weights = label_weights * counts
         true_share = as_array(1 - smoothing, log_p.dtype) * sample_weights
         sample_losses = -_weighted(ops.gather(log_p, labels), true_share)
         if may_hold(smoothing):
