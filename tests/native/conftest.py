@@ -1,7 +1,5 @@
 import pytest
 
-llvm = pytest.importorskip("llvmlite.binding")
-
 
 @pytest.fixture(
     params=[(), ("avx512",), ("avx", "fma", "f16c", "vaes", "vpclmul")],
@@ -9,6 +7,8 @@ llvm = pytest.importorskip("llvmlite.binding")
 )
 def any_processor(request, monkeypatch):
     """Run a test on this processor, and on ones that lack its wider vectors."""
+    import llvmlite.binding as llvm
+
     from tinygrad_lc.compiler.native import machine
 
     features = llvm.get_host_cpu_features()

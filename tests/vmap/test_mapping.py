@@ -6,7 +6,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tinygrad_lc as tg
-from tests.native.lowered import left_to_numpy
 from tests.vmap.reference import SHARED, W, X, assert_close, looped, loss, y
 
 # ---- conventions
@@ -166,6 +165,8 @@ def test_backward_inside_adds_up_as_in_the_loop(loops):
 
 
 def test_compiled_per_sample_gradients_stay_in_kernels():
+    from tests.native.lowered import left_to_numpy  # only this test needs llvmlite
+
     step = tg.compile(tg.vmap(tg.grad(loss), SHARED), backend="native")
     assert_close(step(W, X, y), looped(tg.grad(loss), SHARED)(W, X, y))
     assert (left_to_numpy(step), step.eager_calls) == ([], 0)
