@@ -27,6 +27,7 @@ from tinygrad_lc.compiler.program import (
     form_of,
     is_fresh,
     loop_of,
+    require_outline,
     substituted,
 )
 from tinygrad_lc.trees import map_nested
@@ -137,6 +138,8 @@ def _can_fail(term: Term) -> bool:
         return any(not t.is_constant and t.form.dtype != float for t in term.operands[1:])
     if term.function in (np.take, np.take_along_axis):
         return not term.is_constant
+    if term.function is require_outline:  # an input's is checked before the program starts
+        return term.args[0].function is not INPUT
     if type(term.function) is Draw:  # which moves the stream on
         return True
     if type(term.function) is Repeat:
