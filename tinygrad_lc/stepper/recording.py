@@ -17,6 +17,7 @@ from tinygrad_lc.stepper.names import Names
 from tinygrad_lc.stepper.steps import Input, Step, Variable, protected
 from tinygrad_lc.stepper.trace import Trace
 from tinygrad_lc.transforms.argnums import ArgNums, positions
+from tinygrad_lc.transforms.modules import is_module
 from tinygrad_lc.trees import leaves, map_leaves
 
 
@@ -69,7 +70,9 @@ def _tracked(args: Sequence[Any], argnums: Any, stand_ins: list[tuple[Any, Tenso
     wanted: Callable[[Any], bool]
     if argnums is None:
         chosen = set(range(len(args)))
-        kinds = (_is_float_array, _is_float, _is_number)
+        kinds = [_is_float_array, _is_float]
+        if not any(map(is_module, leaves(values))):  # beside a model, a whole number is a label
+            kinds.append(_is_number)
         wanted = next((kind for kind in kinds if any(map(kind, leaves(values)))), _is_float_array)
     else:
         chosen, wanted = set(positions(argnums, len(args))), lambda _: True
