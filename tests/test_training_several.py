@@ -109,6 +109,18 @@ def test_a_sequence_of_rows_is_one_array(listed, rows):
     assert run(listed(A[:rows]), listed(-A[:rows])) == run(A[:rows], -A[:rows])
 
 
+def test_a_forward_of_any_number_of_arguments_gets_like_rows_as_one_array():
+    class Wrapper(nn.Module):
+        def __init__(self, inner):
+            self.inner = inner
+
+        def forward(self, *args):
+            return self.inner(*args)
+
+    for inner, X in [(nn.Linear(3, 2), tuple(A)), (TwoHeads(), (A, IDS))]:
+        np.testing.assert_equal(tg.predict(Wrapper(inner), X), tg.predict(inner, X))
+
+
 def test_the_gradient_passes_through_predict_to_one_input():
     model = TwoHeads()
     found = tg.grad(lambda a: tg.predict(model, (a, IDS), 16)[1].sum())(A)
@@ -135,6 +147,11 @@ HOLED = np.where(np.arange(70)[:, None] == 41, np.nan, A)
         ({"X": [A, IDS]}, "Several inputs go in a tuple or a dict"),
         ({"X": (A, IDS, IDS, IDS)}, "one for each argument of forward"),
         ({"y": [LABELS, AMOUNTS]}, "Several targets go in a tuple or a dict"),
+        ({"validation": (A, IDS)}, r"X_val does not fit forward\(a, ids, scale=None\)"),
+        ({"validation": ((A, IDS), LABELS)}, r"y\[1\], but those of validation are y\."),
+        ({"y": None}, "y is None"),
+        ({"loss": lambda output, y: output}, "one number, not a tuple"),
+        ({"loss": lambda output, y: output[1]}, r"one number, not shape \(16, 1\)"),
         ({"loss": tg.losses.cross_entropy}, r"output\[1\], y\[0\], y\[1\]. Pass a loss="),
     ],
 )

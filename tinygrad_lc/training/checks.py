@@ -92,6 +92,16 @@ def _classifies(loss: Measure, scores: np.ndarray, y: np.ndarray) -> bool:
     return classifies
 
 
+def check_same_targets(y: Data, y_val: Data) -> None:
+    """Otherwise the loss would fail only after a whole epoch."""
+    names, val_names = named_arrays("y", y), named_arrays("y", y_val)
+    if names.keys() != val_names.keys():
+        raise ValueError(
+            f"The targets are {', '.join(names)}, but those of validation are "
+            f"{', '.join(val_names)}. Give both in the same form."
+        )
+
+
 def checked_optimizer(model: Module, optimizer: Any, scheduler: LRScheduler | None) -> Optimizer:
     optimizer = Adam(model.parameters()) if optimizer is None else optimizer
     if not isinstance(optimizer, Optimizer):

@@ -22,21 +22,20 @@ def as_array(item: Any) -> Any:
 
 def read_inputs(model: Module, X: Any, name: str) -> Data:
     """A tuple is the model's arguments if `forward` takes as many. Otherwise it lists rows."""
-    are_arguments = (
-        isinstance(X, tuple)
-        and len(X) > 1
-        and _takes(model, len(X))
-        and (_holds_arrays(X) or not _takes(model, 1))
-    )
+    are_arguments = isinstance(X, tuple) and _are_arguments(model, X)
     hint = "Several inputs go in a tuple or a dict, with one for each argument of forward."
+    if not (are_arguments or isinstance(X, Mapping) or _takes(model, 1)):
+        raise TypeError(f"{name} does not fit forward{inspect.signature(model.forward)}. {hint}")
     return _read(X, are_arguments, name, hint)
 
 
 def read_targets(y: Any, rows: int, output: Data, name: str) -> Data:
     """A tuple of arrays is several targets, unless it has one for each row of a single output."""
+    if y is None:
+        raise TypeError(f"{name} is None. If the loss needs no targets, pass the inputs again.")
     are_several = isinstance(y, tuple) and _holds_arrays(y)
     if are_several and len(y) == rows and not isinstance(output, CONTAINERS):
-        are_several = len({np.shape(item) for item in y}) > 1
+        are_several = _differ_in_shape(y)
     return _read(y, are_several, name, "Several targets go in a tuple or a dict.")
 
 
@@ -51,6 +50,20 @@ def _read(data: Any, is_several: bool, name: str, hint: str) -> Data:
         except ValueError as error:
             raise ValueError(f"The items of {name} differ in shape. {hint}") from error
     return data
+
+
+def _are_arguments(model: Module, X: tuple[Any, ...]) -> bool:
+    if len(X) < 2 or not _takes(model, len(X)):
+        return False
+    if not _takes(model, 1):
+        return True
+    parameters = inspect.signature(model.forward).parameters.values()
+    takes_any_number = any(each.kind is each.VAR_POSITIONAL for each in parameters)
+    return _holds_arrays(X) and (not takes_any_number or _differ_in_shape(X))
+
+
+def _differ_in_shape(items: tuple[Any, ...]) -> bool:
+    return len({np.shape(item) for item in items}) > 1
 
 
 def _holds_arrays(items: tuple[Any, ...]) -> bool:

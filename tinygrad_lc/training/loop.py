@@ -18,6 +18,7 @@ from tinygrad_lc.training.batches import batch_of, dtype_of, shuffled_batches
 from tinygrad_lc.training.checks import (
     check_nothing_is_left_out,
     check_rate,
+    check_same_targets,
     checked_data,
     checked_optimizer,
 )
@@ -70,6 +71,8 @@ def fit(
         number("max_grad_norm", max_grad_norm)
     X, y, classifies = checked_data(model, loss, X, y, "")
     held_out = checked_data(model, loss, *validation, "_val")[:2] if validation else None
+    if held_out:
+        check_same_targets(y, held_out[1])
     optimizer = checked_optimizer(model, optimizer, scheduler)  # the trial may have built layers
     check_rate(optimizer, scheduler, whole("epochs", epochs, 0))
     if metrics is None:

@@ -12,7 +12,7 @@ from tinygrad_lc.nn.parameter import is_differentiated
 from tinygrad_lc.nn.utils import clip_grad_norm_
 from tinygrad_lc.optim import Optimizer
 from tinygrad_lc.training.data import Data, called, named_arrays, row_count
-from tinygrad_lc.trees import map_leaves
+from tinygrad_lc.trees import CONTAINERS, map_leaves
 
 Measure = Callable[[Data, Data], Any]  # of the model's output and the targets
 
@@ -24,6 +24,9 @@ def train_step(
     optimizer.zero_grad()
     output = _output(model, x)
     value = loss(output, y)
+    if isinstance(value, CONTAINERS) or getattr(value, "size", 1) != 1:
+        found = f"shape {value.shape}" if hasattr(value, "shape") else f"a {type(value).__name__}"
+        raise ValueError(f"The loss must be one number, not {found}. Add up its parts.")
     if not (isinstance(value, Tensor) and value.requires_grad):
         raise TypeError(
             "The loss has no gradient. Compute it from the model's output, outside tg.no_grad(), "
@@ -60,6 +63,7 @@ def _output(model: Module, x: Data) -> Data:
             found = f"has shape {part.shape}" if hasattr(part, "shape") else f"is {part!r:.40}"
             raise ValueError(
                 f"The model must return arrays with a row for each of {rows} samples, but its "
-                f"{name} {found}. Wrap it in a Module that picks out such arrays."
+                f"{name} {found}. Keep one value a row and let the loss take their mean, or wrap "
+                "the model in a Module that leaves that part out."
             )
     return output
