@@ -89,13 +89,3 @@ def test_matmuls_formula_is_right_for_vectors_too(shapes):
         expression = received.formula.partition(" = ")[2].replace("^T", ".T")
         stated = eval(expression, {"a": a, "b": b, "g": g, "outer": np.outer})
         assert stated == pytest.approx(received.contribution)
-
-
-def test_a_label_beside_a_module_gets_no_gradient():
-    def loss(model, token, label):
-        return tg.losses.cross_entropy(model(token)[None], label[None])
-
-    model = tg.nn.Embedding(4, 3)
-    trace = tg.explain(loss, model, 2, np.int64(1))
-    expected = tg.grad(loss)(model, 2, np.int64(1))["weight"]
-    np.testing.assert_allclose(trace[model.weight].grad, expected)

@@ -161,3 +161,14 @@ def test_a_view_keeps_its_name_and_gradient_after_a_write_to_its_base():
     base[0] = 0
     found = tg.explain(loss).variable(rows[0])
     assert (found.name, found.grad.tolist()) == ("rows[0]", [4, 8])
+
+
+def test_a_label_beside_a_module_gets_no_gradient():
+    def loss(model, token, label):
+        return tg.losses.cross_entropy(model(token)[None], label[None])
+
+    model = tg.nn.Embedding(4, 3)
+    trace = tg.explain(loss, model, 2, np.int64(1))
+    expected = tg.grad(loss)(model, 2, np.int64(1))["weight"]
+    (weight,) = trace.leaves
+    np.testing.assert_allclose(weight.grad, expected)
