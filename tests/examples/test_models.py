@@ -42,6 +42,10 @@ def test_the_character_rnn_learns_a_text(run, tmp_path):
     assert "déjà vu, " * 5 in run("char_rnn.py", tmp_path / "text.txt", "--steps", 40)
 
 
+def test_the_transformer_sorts_unseen_lists(run):
+    assert after("without a fault:", run("transformer.py", "--steps", 400)) > 0.9
+
+
 def test_clipped_gradients_learn_the_spirals(run):
     assert after("Test accuracy:", run("clipped_gradients.py")) > 0.9
 
