@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse
 from numpy.testing import assert_allclose, assert_equal
 
 import tinygrad_lc as tg
@@ -182,11 +181,6 @@ def test_the_plots_take_what_fit_leaves():
 def test_a_regression_without_its_loss_is_told_which_to_pass():
     with pytest.raises(ValueError, match="mean_squared_error"):
         tg.fit(nn.Linear(2, 1), X, 100 * X[:, 0])
-
-
-def test_sparse_data_is_told_how_to_become_dense():
-    with pytest.raises(TypeError, match="toarray"):
-        tg.fit(network(), scipy.sparse.csr_array(X), y)
 
 
 def test_values_under_a_mask_are_never_used():

@@ -12,13 +12,8 @@ Children = Iterable[tuple[Any, Any]]  # each under its key or position
 
 def children(item: Any) -> Children:
     if isinstance(item, dict):
-        return () if _is_matrix(item) else item.items()
+        return item.items()
     return enumerate(item) if isinstance(item, list | tuple) else ()
-
-
-def _is_matrix(container: Any) -> bool:
-    """SciPy's DOK format is a subclass of dict."""
-    return hasattr(container, "tocsr")
 
 
 def same_kind(sequence: Any, items: Iterable[Any]) -> Any:
@@ -35,7 +30,7 @@ def is_named_tuple(kind: type) -> bool:
 
 def map_leaves(function: Callable[..., Any], tree: Any, *others: Any, _depth: int = 0) -> Any:
     """A tree of `function(leaf, *the same leaf of the others)`. None holds no leaf."""
-    if not isinstance(tree, CONTAINERS) or _is_matrix(tree):
+    if not isinstance(tree, CONTAINERS) or hasattr(tree, "tocsr"):  # a DOK matrix is a dict
         return None if tree is None else function(tree, *others)
     if _depth > MAX_DEPTH:
         raise ValueError(f"This structure contains itself, or nests over {MAX_DEPTH} levels deep.")

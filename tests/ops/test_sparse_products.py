@@ -108,7 +108,12 @@ def test_transforms_give_what_they_do_for_a_dense_matrix(function, backend):
 @pytest.mark.parametrize("format", ["csr", "dok"])
 def test_the_checker_and_the_stepper_take_it(format):
     A = random_matrix(format=format)
-    tg.gradcheck(loss, W, A, order=2)
+
+    def given_whole(W, matrix):
+        assert_array_equal(matrix.toarray(), A.toarray())
+        return loss(W, matrix)
+
+    tg.gradcheck(given_whole, W, A, order=2)
     trace = tg.explain(loss, W, A)
     assert_allclose(trace.leaves[0].grad, tg.grad(loss)(W, A.toarray()))
     assert "matrix^T @ g" in str(trace)

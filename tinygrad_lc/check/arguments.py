@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays.matrices import is_sparse
 from tinygrad_lc.arrays.snapshots import SMALL_BYTES
 from tinygrad_lc.check.subject import NoGradient, Variable, is_float
 from tinygrad_lc.engine.tensor import Tensor, value_of, wrap
@@ -161,7 +162,7 @@ class Arguments:
             self.variables.append(Variable(name, value_of(arg)))
             self._paths.append(path)
             return operator.itemgetter(len(self.variables) - 1)
-        if isinstance(arg, dict | list | tuple):
+        if isinstance(arg, dict | list | tuple) and not is_sparse(arg):  # a DOK matrix is a dict
             parts = {
                 key: self._builder(part, f"{name}[{key!r}]", (*path, key), chosen)
                 for key, part in children(arg)

@@ -6,10 +6,11 @@ import numpy as np
 
 from tinygrad_lc.arrays.matrices import ready_to_multiply
 from tinygrad_lc.arrays.standins import StandIn
-from tinygrad_lc.compiler.program import CompileError
+from tinygrad_lc.compiler.program import CompileError, Opaque, form_of
 from tinygrad_lc.compiler.purity import plain
 from tinygrad_lc.compiler.reads import Place
 from tinygrad_lc.compiler.tracers import Role, Tracer
+from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.ops import matmul
 
 
@@ -27,8 +28,13 @@ def matrix_twin(mirror: Any, place: Place, name: str) -> Any:
     return MatrixTwin(tracer, type(real), name, flipped=False)
 
 
+def converted(matrix: Any, dtype: Any) -> Any:
+    """A call of its own, since the back ends take any `.astype` for that of an array."""
+    return matrix.astype(dtype)
+
+
 class MatrixTwin(StandIn):
-    """It has a shape and a dtype, and can be transposed and multiplied."""
+    """It has a shape and a dtype, and can be transposed, converted and multiplied."""
 
     __array_ufunc__ = None  # so that `array @ twin` comes here
 
@@ -46,6 +52,11 @@ class MatrixTwin(StandIn):
         kind = type(self._kind((1, 1)).T)
         return MatrixTwin(self.tracer, kind, self._label, not self.flipped)
 
+    def astype(self, dtype: Any) -> "MatrixTwin":
+        example, args = converted(self.tracer.example, dtype), (self.tracer.term, np.dtype(dtype))
+        term = interpreter.get().add(Opaque(converted), args, {}, form_of(example))
+        return MatrixTwin(Tracer(term, example), self._kind, self._label, self.flipped)
+
     def __matmul__(self, other: Any) -> np.ndarray:
         return matmul(self, plain(other))  # as eagerly, a tracked tensor is refused
 
@@ -59,8 +70,8 @@ class MatrixTwin(StandIn):
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise CompileError(
-            f"`{self._label}` is a sparse matrix, of which a compiled function can use only .shape, "
-            ".dtype, .T and matrix products. Do the rest outside, and pass in the result."
+            f"`{self._label}` is a sparse matrix, of which compiled code can use only .shape, "
+            ".dtype, .T, .astype and matrix products. Do the rest outside, and pass in the result."
         )
 
     tocsr = __array__ = __bool__ = __getitem__ = __setitem__ = __neg__ = __abs__ = _refuse

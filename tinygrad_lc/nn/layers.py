@@ -52,7 +52,7 @@ class Linear(_Table):
         self.bias = uniform((out_features,), in_features, dtype) if bias else None
 
     def forward(self, x: Any) -> Array:
-        x = floats(x, self.weight.dtype)
+        x = floats(x, self.weight.dtype, may_be_sparse=True)
         shape = x.shape
         if not shape or shape[-1] != self.in_features:
             hint = f"Its weight has shape {self.weight.shape}."

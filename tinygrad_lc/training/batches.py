@@ -8,6 +8,7 @@ import numpy as np
 
 from tinygrad_lc import randomness
 from tinygrad_lc._checks import whole
+from tinygrad_lc.arrays.matrices import is_sparse
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.nn.module import Module
 from tinygrad_lc.training.data import Data, as_array, check_lengths, row_count
@@ -46,11 +47,11 @@ def shuffled_batches(
     """One epoch of `fit`. Small batches are gathered many at a time, which is far quicker."""
     order = randomness.training.permutation(row_count(X))
     stop = len(order) - batch_size - 1 if joins_last else len(order)
-    batch_bytes = batch_size * sum(array[:1].nbytes for array in leaves((X, y))) or 1
+    batch_bytes = batch_size * sum(map(_bytes_a_row, leaves((X, y)))) or 1
     chunk_size = batch_size * max(1, CHUNK_BYTES // batch_bytes)
 
     def gathered(rows: np.ndarray) -> tuple[Data, Data]:
-        return map_leaves(lambda a: np.ascontiguousarray(cast(_taken(a, rows), dtype)), (X, y))
+        return map_leaves(lambda array: cast(_taken(array, rows), dtype), (X, y))
 
     for first in range(0, stop, chunk_size):
         inputs, targets = gathered(order[first : min(first + chunk_size, stop)])
@@ -65,10 +66,16 @@ def batch_of(data: Data, rows: np.ndarray | slice, dtype: np.dtype | None) -> Da
     return map_leaves(lambda array: cast(array[rows], dtype), data)
 
 
-def _taken(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _bytes_a_row(array: Array) -> int:
+    return array.data.nbytes // array.shape[0] if is_sparse(array) else array[:1].nbytes
+
+
+def _taken(array: Array, rows: np.ndarray) -> Array:
     """`take` is quicker than an index, but first copies the whole of any other layout."""
+    if is_sparse(array):
+        return array[rows]
     is_plain = array.flags.c_contiguous and array.flags.aligned
-    return array.take(rows, axis=0) if is_plain else array[rows]
+    return array.take(rows, axis=0) if is_plain else np.ascontiguousarray(array[rows])
 
 
 def dtype_of(model: Module) -> np.dtype | None:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc import losses
+from tinygrad_lc.arrays.matrices import is_sparse
 from tinygrad_lc.engine.graph import ancestors, next_number
 from tinygrad_lc.engine.tensor import node_of, value_of
 from tinygrad_lc.nn.modes import in_mode
@@ -47,6 +48,8 @@ def checked_data(
     check_lengths(targets)
     check_lengths(inputs | targets)
     for name, array in targets.items():
+        if is_sparse(array):
+            raise TypeError(f"Only inputs can be sparse. Pass {name}.toarray().")
         _check_finite(name, array)
     if not (isinstance(scores, CONTAINERS) or isinstance(y, CONTAINERS)):
         return X, y, _classifies(loss, scores, y)
@@ -59,9 +62,12 @@ def checked_data(
     return X, y, False
 
 
-def _check_finite(name: str, array: np.ndarray) -> None:
-    if array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
+def _check_finite(name: str, array: Any) -> None:
+    entries = array.data if is_sparse(array) else array
+    if array.dtype.kind == "f" and not (finite := np.isfinite(entries)).all():
         row = np.unravel_index(finite.argmin(), finite.shape)[0]
+        if is_sparse(array):
+            row = np.searchsorted(array.indptr, row, "right") - 1
         raise ValueError(f"Row {row} of {name} holds NaN or inf. Fill it in or drop it.")
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays.matrices import is_sparse
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.nn.inputs import unmasked
 from tinygrad_lc.nn.module import Module
@@ -15,8 +16,8 @@ Data = Any  # an array, or a tuple or a dict of arrays, with a row for each samp
 
 
 def as_array(item: Any) -> Any:
-    if hasattr(item, "toarray"):
-        raise TypeError("A sparse matrix cannot be used here. Pass .toarray() of it.")
+    if is_sparse(item):
+        return item.tocsr()  # the format whose rows are quick to pick
     return item if isinstance(item, Tensor) else np.asarray(unmasked(item))
 
 
