@@ -1,7 +1,7 @@
 """Compare the layers, losses, optimisers and schedules with PyTorch, after `pip install torch`.
 
-Both sides get the same float64 weights and inputs. Each line shows the largest difference,
-relative to the largest entry, and the script fails if one is over TOLERANCE.
+Both sides load PyTorch's float64 state_dict() and get the same inputs. Each line shows the largest
+difference, relative to the largest entry, and the script fails if one is over TOLERANCE.
 """
 
 import sys
@@ -22,6 +22,7 @@ def call(name, *args, **settings):
 
 IMAGES, ROWS, SEQUENCES = (3, 4, 9, 8), (5, 6), (4, 3, 6)
 ACTIVATIONS = ["ReLU", "LeakyReLU", "ELU", "GELU", "SiLU", "Sigmoid", "Tanh", "Softplus"]
+RECURRENT = ["RNN", "GRU", "LSTM"]
 LAYERS = [
     *[(call(name), ROWS) for name in [*ACTIVATIONS, "Identity"]],
     (call("LeakyReLU", 0.3), ROWS),
@@ -57,6 +58,15 @@ LAYERS = [
         (call("Conv2d", 4, 5, (3, 4), padding="same", padding_mode=mode), IMAGES)
         for mode in ["reflect", "replicate", "circular"]
     ],
+    (call("Conv1d", 3, 5, 3, stride=2, padding=2), SEQUENCES),
+    (call("Conv1d", 5, 5, (2,), dilation=3, groups=5, bias=False), ROWS),
+    (call("Conv1d", 3, 2, 4, padding="same", padding_mode="reflect"), SEQUENCES),
+    (call("ConvTranspose2d", 4, 5, 3, bias=False), IMAGES[1:]),
+    (call("ConvTranspose2d", 4, 6, (4, 3), (2, 3), (1, 3), (1, 2), groups=2), IMAGES),
+    (call("ConvTranspose2d", 4, 2, 2, stride=(1, 2), output_padding=2, dilation=3), IMAGES),
+    (call("GroupNorm", 2, 4), IMAGES),
+    (call("GroupNorm", 2, 6, eps=0.1, affine=False), ROWS),
+    (call("GroupNorm", 3, 3, bias=False), SEQUENCES),
     (call("MaxPool2d", 2), IMAGES),
     (call("MaxPool2d", (3, 2), stride=(2, 1), padding=1), IMAGES),
     (call("MaxPool2d", 2, dilation=2), IMAGES[1:]),
@@ -66,11 +76,39 @@ LAYERS = [
     (call("AvgPool2d", 3, stride=2, padding=1), IMAGES),
     (call("AvgPool2d", 3, stride=2, padding=1, count_include_pad=False), IMAGES[1:]),
     (call("RNN", 6, 5, nonlinearity="relu", bias=False), SEQUENCES),
-    *[(call(name, 6, 5), shape) for name in ["RNN", "LSTM"] for shape in [ROWS, SEQUENCES]],
+    *[(call(name, 6, 5), shape) for name in RECURRENT for shape in [ROWS, SEQUENCES]],
     *[
         (call(name, 6, 5, num_layers=2, batch_first=True, bidirectional=True), SEQUENCES)
-        for name in ["RNN", "LSTM"]
+        for name in RECURRENT
     ],
+    (call("GRU", 6, 5, bias=False), SEQUENCES),
+]
+LATER = np.triu(np.ones((4, 4), bool), 1)
+PADDING = np.arange(4) >= np.array([[4], [1], [3]])
+ATTENTION = [  # each layer, the shape of its queries, and the arguments of its call
+    (call("MultiheadAttention", 6, 2), SEQUENCES, {}),
+    (call("MultiheadAttention", 6, 3, bias=False), (4, 6), {"key_padding_mask": PADDING[2]}),
+    (
+        call("MultiheadAttention", 6, 2),
+        SEQUENCES,
+        {"attn_mask": LATER, "is_causal": True, "need_weights": False},
+    ),
+    (
+        call("MultiheadAttention", 6, 2, kdim=3, vdim=5, batch_first=True),
+        (3, 4, 6),
+        {"attn_mask": np.sin(np.arange(96.0)).reshape(6, 4, 4), "average_attn_weights": False},
+    ),
+    (
+        call("MultiheadAttention", 6, 1, add_bias_kv=True, add_zero_attn=True),
+        SEQUENCES,
+        {"attn_mask": LATER, "key_padding_mask": PADDING},
+    ),
+    # The first queries of two samples see no key at all.
+    (
+        call("MultiheadAttention", 6, 2),
+        SEQUENCES,
+        {"attn_mask": LATER, "key_padding_mask": PADDING[:, ::-1], "need_weights": False},
+    ),
 ]
 OPTIMIZERS = [
     call("SGD", lr=0.1),
@@ -136,21 +174,28 @@ def flat(results):
     return [leaf for r in results for leaf in flat(r)] if type(results) is tuple else [results]
 
 
-def run_layer(library, spec, x, weights):
+def attend(library, layer, x, arguments):
+    arrays = {k: library.tensor(v.copy()) for k, v in arguments.items() if type(v) is np.ndarray}
+    results = layer(x, x[..., : layer.kdim] ** 2, 1 - x[..., : layer.vdim], **arguments | arrays)
+    return tuple(result for result in results if result is not None)
+
+
+def run_layer(library, spec, x, state, arguments):
     """The outputs, gradients and state of two passes in training mode and one in evaluation."""
     layer = build(library.nn, spec).to(np.float64 if library is tg else torch.float64)
 
     def laid_out(name, array):  # our Linear.weight is the transpose of PyTorch's
-        return array.T if library is torch and (spec[0], name) == ("Linear", "weight") else array
+        is_linear = (spec[0], name) == ("Linear", "weight") or name == "out_proj.weight"
+        return array.T if library is torch and is_linear else array
 
-    layer.load_state_dict(
-        {name: library.tensor(laid_out(name, w)) for name, w in weights.items()}, strict=False
-    )
+    layer.load_state_dict(state)
     found, upstreams = [], np.random.default_rng(1)
     for scale, training in [(1, True), (2, True), (3, False)]:
         given = library.tensor(x) if x.dtype.kind == "i" else tracked(library, scale * x)
         layer.train(training).zero_grad()
-        outputs = flat(layer(given))
+        outputs = flat(
+            layer(given) if arguments is None else attend(library, layer, given, arguments)
+        )
         sum(
             (out * library.tensor(upstreams.standard_normal(out.shape))).sum() for out in outputs
         ).backward()
@@ -207,11 +252,12 @@ def difference(run, *args):
 
 
 def comparisons():
-    for spec, shape in LAYERS:
+    for spec, shape, arguments in [*[(*row, None) for row in LAYERS], *ATTENTION]:
         x = rng.integers(0, 7, shape) if spec[0] == "Embedding" else rng.standard_normal(shape)
-        parameters = build(tg.nn, spec).named_parameters()
-        weights = {name: 0.5 * rng.standard_normal(p.shape) for name, p in parameters}
-        yield spec, difference(run_layer, spec, x, weights)
+        theirs = build(torch.nn, spec).double().requires_grad_(False)
+        for parameter in theirs.parameters():
+            parameter.copy_(torch.tensor(0.5 * rng.standard_normal(parameter.shape)))
+        yield spec, difference(run_layer, spec, x, theirs.state_dict(), arguments)
     for spec, shape, kind in LOSSES:
         labels = np.resize(rng.permutation(shape[-1]), shape[:-1])
         targets = labels if kind == "labels" else rng.dirichlet(np.ones(shape[-1]), shape[:-1])

@@ -35,6 +35,10 @@ LAYERS = [
     (nn.LayerNorm((4, 3)), SEQUENCES),
     (nn.Conv2d(2, 3, (2, 3), stride=2, padding=1), IMAGES),
     (nn.Conv2d(2, 2, 2, padding="same", dilation=2, groups=2, padding_mode="reflect"), IMAGES[1:]),
+    (nn.GroupNorm(2, 4), SEQUENCES),
+    (nn.Conv1d(4, 2, 2, padding="same", groups=2, padding_mode="circular"), SEQUENCES),
+    (nn.ConvTranspose2d(2, 2, 2, (2, 1), 1, 1, groups=2, dilation=2), IMAGES[1:]),
+    (nn.GRU(3, 2, bidirectional=True), ROWS),
     (nn.MaxPool2d(3, stride=2, padding=1), IMAGES),
     (nn.AvgPool2d(2, padding=1, count_include_pad=False), IMAGES),
     (nn.MaxPool2d((5, 4)), IMAGES),
@@ -114,6 +118,38 @@ def test_convolution_is_scipys_correlation():
     weight, bias = layer.state_dict().values()
     expected = [[signal.correlate(image, w, "valid")[0, ::2] for w in weight] for image in x]
     assert_allclose(layer(x).numpy(), expected + bias[:, None, None])
+
+
+def test_a_signal_is_correlated_as_by_numpy():
+    layer, x = nn.Conv1d(1, 1, 3, stride=2, padding=2, bias=False, dtype=float), normal(9)
+    assert_allclose(
+        layer(x[None]).numpy()[0], np.correlate(x, layer.weight.numpy()[0, 0], "full")[::2]
+    )
+
+
+@pytest.mark.parametrize("size", [(7, 7), (8, 9)])
+def test_the_transpose_of_a_convolution_is_its_backward_pass(size):
+    settings = {"kernel_size": 3, "stride": 3, "padding": 1, "groups": 2, "bias": False}
+    down, up = nn.Conv2d(2, 4, **settings), nn.ConvTranspose2d(4, 2, **settings)
+    up.load_state_dict(down.state_dict())
+    x, maps = tg.tensor(normal(2, 2, *size), requires_grad=True), normal(2, 4, 3, 3)
+    down(x).backward(maps)
+    assert_allclose(up(maps, output_size=x.shape).numpy(), x.grad)
+    with pytest.raises(ValueError, match=r"from \[7, 7\] to \[9, 9\]"):
+        up(maps, output_size=(9, 10))
+
+
+def test_group_norm_works_on_each_group_of_each_sample():
+    out = nn.GroupNorm(2, 4, eps=0)(5 + normal(*SEQUENCES)).numpy()[:, 2:]
+    assert_allclose([out.mean(axis=(1, 2)), out.std(axis=(1, 2))], [[0, 0], [1, 1]], atol=1e-12)
+
+
+def test_a_gru_resets_the_states_bias_but_not_the_inputs():
+    layer, x, h = nn.GRU(1, 1, dtype=float), 0.7, -0.4
+    w, u, b, c = (array.ravel() for array in layer.state_dict().values())
+    reset, update, _ = special.expit(w * x + b + u * h + c)
+    candidate = np.tanh(w[2] * x + b[2] + reset * (u[2] * h + c[2]))
+    assert layer([[x]], [[h]])[1].item() == pytest.approx((1 - update) * candidate + update * h)
 
 
 @pytest.mark.parametrize("groups", [1, 3, 6])
@@ -204,7 +240,7 @@ def test_embedding_names_a_bad_index(index):
         nn.Embedding(4, 2)([0, index])
 
 
-@pytest.mark.parametrize("kind", [nn.RNN, nn.LSTM])
+@pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.LSTM])
 def test_a_sequence_can_be_fed_in_parts(kind):
     layer, x = kind(3, 2, num_layers=2, batch_first=True), normal(*SEQUENCES)
     _, state = layer(x[:, :1])
@@ -226,6 +262,11 @@ def test_the_reverse_direction_reads_backwards():
         (nn.Conv2d(3, 4, 3), (2, 8, 8, 3), "transpose(0, 3, 1, 2)"),
         (nn.Conv2d(1, 4, 3), (5, 8, 8), "(N, 1, H, W)"),
         (nn.Conv2d(1, 4, 3), (5, 1, 2, 8), "smaller than the window"),
+        (nn.Conv1d(3, 4, 3), (2, 8, 3), "transpose(0, 2, 1)"),
+        (nn.Conv1d(1, 4, 3), (5, 8), "(N, 1, L)"),
+        (nn.Conv1d(1, 4, 3), (5, 1, 2), "smaller than the window"),
+        (nn.ConvTranspose2d(1, 4, 2, padding=1), (5, 1, 1, 1), "no pixel"),
+        (nn.GroupNorm(2, 4), (4, 2, 2), "(N, 4, ...)"),
         (nn.MaxPool2d(2), (4, 4), "(N, C, H, W)"),
         (nn.BatchNorm1d(3), (4, 2), "(N, 3) or (N, 3, L)"),
         (nn.BatchNorm1d(3), (1, 3), "model.eval()"),
@@ -273,6 +314,11 @@ def test_an_argument_of_pytorchs_that_we_lack_is_an_error(build):
         (lambda: nn.Conv2d(1, 1, 3, stride=2, padding="same"), "stride=1"),
         (lambda: nn.MaxPool2d(2, padding=2), "at most half"),
         (lambda: nn.RNN(2, 2, dropout=0.5), "num_layers"),
+        (lambda: nn.Conv1d(1, 1, (3, 3)), "kernel_size"),
+        (lambda: nn.ConvTranspose2d(1, 1, 3, stride=2, output_padding=2), "less than"),
+        (lambda: nn.ConvTranspose2d(1, 1, 3, padding_mode="reflect"), "only"),
+        (lambda: nn.GroupNorm(3, 4), "must divide"),
+        (lambda: nn.MultiheadAttention(4, 3), "must divide"),
     ],
 )
 def test_a_senseless_setting_is_named(build, message):

@@ -51,7 +51,7 @@ def test_value_is_numpys_and_derivatives_are_finite_differences(case):
 
 # Under vmap these ops have no batching rule, and run once for each sample.
 LOOPING = {
-    "assemble", "bincount", "conv2d", "conv2d_filters", "conv2d_transpose", "convolve", "eigh",
+    "assemble", "bincount", "convolve", "eigh",
     "eigvalsh", "fold", "interp", "inverse_gap", "least_squares", "lstm", "_outside", "partition",
     "pinv", "qr", "refuse", "refuse_if_used", "refuse_to_differentiate", "roll", "solve", "svd",
     "svdvals", "unfold", "unwrap", "window_max", "windows",

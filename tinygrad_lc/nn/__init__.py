@@ -1,6 +1,6 @@
 """Layers, with PyTorch's names and arguments. Each is a few ops, and a stage in the stepper."""
 
-from tinygrad_lc.nn import utils
+from tinygrad_lc.nn import init, utils
 from tinygrad_lc.nn.activations import (
     ELU,
     GELU,
@@ -14,13 +14,13 @@ from tinygrad_lc.nn.activations import (
     Tanh,
 )
 from tinygrad_lc.nn.attention import MultiheadAttention
-from tinygrad_lc.nn.convolution import AvgPool2d, Conv2d, MaxPool2d
+from tinygrad_lc.nn.convolution import AvgPool2d, Conv1d, Conv2d, ConvTranspose2d, MaxPool2d
 from tinygrad_lc.nn.functional_calls import functional_call
 from tinygrad_lc.nn.layers import Dropout, Embedding, Flatten, Identity, Linear
 from tinygrad_lc.nn.module import Module
-from tinygrad_lc.nn.normalization import BatchNorm1d, BatchNorm2d, LayerNorm
+from tinygrad_lc.nn.normalization import BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm
 from tinygrad_lc.nn.parameter import Parameter
-from tinygrad_lc.nn.recurrent import LSTM, RNN
+from tinygrad_lc.nn.recurrent import GRU, LSTM, RNN
 from tinygrad_lc.nn.sequential import Sequential
 
 # PyTorch's names for things that need no layer here.
@@ -36,7 +36,6 @@ _INSTEAD = {
     "ParameterDict": "a plain dict",
     "ParameterList": "a plain list",
     "functional": "NumPy's functions, tg.ops and tg.losses",
-    "init": "`layer.weight = tg.nn.Parameter(values)`",
 }
 
 

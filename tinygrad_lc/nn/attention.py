@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tinygrad_lc import ops, randomness
+from tinygrad_lc import ops
 from tinygrad_lc._checks import number, whole
 from tinygrad_lc.arrays.operands import operand
 from tinygrad_lc.arrays.standins import as_array, may_hold
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor
+from tinygrad_lc.nn import init
 from tinygrad_lc.nn.inputs import floats
 from tinygrad_lc.nn.layers import Linear, dropout
 from tinygrad_lc.nn.module import Module
@@ -56,9 +57,10 @@ class MultiheadAttention(Module):
             None if packed else _xavier(embed_dim, width, dtype) for width in self._widths
         )
         self.in_proj_bias = Parameter(np.zeros(3 * embed_dim, dtype)) if bias else None
-        draw, spread = randomness.initialisation.normal, embed_dim**-0.5
         self.bias_k, self.bias_v = (
-            Parameter(draw(0, spread, (1, 1, embed_dim)), dtype=dtype) if add_bias_kv else None
+            Parameter(init.xavier_normal_(np.empty((1, 1, embed_dim), dtype)))
+            if add_bias_kv
+            else None
             for _ in "kv"
         )
         self.out_proj = Linear(embed_dim, embed_dim, bias, dtype=dtype)
@@ -159,13 +161,14 @@ class MultiheadAttention(Module):
                 f"these inputs, but got {mask.shape}."
             )
         mask = np.where(mask, -np.inf, 0) if mask.dtype.kind == "b" else mask
-        return mask if mask.dtype == dtype else mask.astype(dtype)
+        with np.errstate(over="ignore"):  # the lowest float64 means -inf
+            return mask if mask.dtype == dtype else mask.astype(dtype)
 
 
 def _masked_softmax(scores: Array, masks: list[Array]) -> Array:
     """Weights over the keys. A query that may see none gets zeros, where softmax would give NaN."""
     with np.errstate(over="ignore"):  # two masks may each hold the lowest float
-        mask = sum(masks[1:], masks[0])
+        mask: Array = sum(masks[1:], masks[0])
     if added_keys := scores.shape[-1] - mask.shape[-1]:  # those of add_bias_kv and add_zero_attn
         mask = np.pad(mask, [(0, 0)] * (mask.ndim - 1) + [(0, added_keys)])
     sees_a_key = (mask != -np.inf).any(axis=-1, keepdims=True)
@@ -175,5 +178,4 @@ def _masked_softmax(scores: Array, masks: list[Array]) -> Array:
 
 
 def _xavier(rows: int, columns: int, dtype: np.dtype) -> Parameter:
-    bound = (6 / (rows + columns)) ** 0.5
-    return Parameter(randomness.initialisation.uniform(-bound, bound, (rows, columns)), dtype=dtype)
+    return Parameter(init.xavier_uniform_(np.empty((rows, columns), dtype)))

@@ -15,7 +15,7 @@ from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.nn.inputs import floats, shape_error, unmasked
 from tinygrad_lc.nn.module import Module
-from tinygrad_lc.nn.parameter import Parameter, float_dtype, uniform
+from tinygrad_lc.nn.parameter import Parameter, float_dtype, linear_weights, uniform
 
 
 class _Table(Module):
@@ -50,6 +50,18 @@ class Linear(_Table):
         self.out_features = whole("out_features", out_features)
         self.weight = uniform((in_features, out_features), in_features, dtype)
         self.bias = uniform((out_features,), in_features, dtype) if bias else None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        self._note_weight()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:  # of a copy, or from a pickle
+        vars(self).update(state)
+        self._note_weight()
+
+    def _note_weight(self) -> None:
+        if isinstance(weight := vars(self).get("weight"), Tensor):
+            linear_weights[id(weight)] = weight
 
     def forward(self, x: Any) -> Array:
         x = floats(x, self.weight.dtype, may_be_sparse=True)

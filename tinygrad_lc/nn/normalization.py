@@ -1,5 +1,6 @@
 """Layers that bring their input to mean 0 and variance 1, then learn a scale and a shift."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -15,6 +16,13 @@ from tinygrad_lc.nn.inputs import floats, shape_error
 from tinygrad_lc.nn.module import Module
 from tinygrad_lc.nn.parameter import Parameter, float_dtype
 from tinygrad_lc.ops.batching import is_mapping
+
+
+def _first_scale_and_shift(
+    shape: int | tuple[int, ...], affine: bool, bias: bool, dtype: DTypeLike | None
+) -> tuple[Parameter | None, Parameter | None]:
+    ones = np.ones(shape, float_dtype(dtype))
+    return Parameter(ones) if affine else None, Parameter(0 * ones) if affine and bias else None
 
 
 def _scale_and_shift(x: Array, weight: Array, bias: Array) -> Array:
@@ -46,8 +54,7 @@ class BatchNorm(Module):
         self.momentum = None if momentum is None else number("momentum", momentum, 0, 1)
         self.track_running_stats = track_running_stats
         ones = np.ones(num_features, float_dtype(dtype))
-        self.weight = Parameter(ones) if affine else None
-        self.bias = Parameter(0 * ones) if affine else None
+        self.weight, self.bias = _first_scale_and_shift(num_features, affine, True, dtype)
         start = {"running_mean": 0 * ones, "running_var": ones, "num_batches_tracked": np.int64(0)}
         for name, value in start.items():
             self.register_buffer(name, value if track_running_stats else None)
@@ -118,9 +125,8 @@ class LayerNorm(Module):
         sizes = normalized_shape if isinstance(normalized_shape, Sequence) else [normalized_shape]
         self.normalized_shape = tuple(whole("normalized_shape", size) for size in sizes)
         self.eps = number("eps", eps)
-        ones = np.ones(self.normalized_shape, float_dtype(dtype))
-        self.weight = Parameter(ones) if elementwise_affine else None
-        self.bias = Parameter(0 * ones) if elementwise_affine and bias else None
+        shape = self.normalized_shape
+        self.weight, self.bias = _first_scale_and_shift(shape, elementwise_affine, bias, dtype)
 
     def forward(self, x: Any) -> Array:
         x, count = floats(x), len(self.normalized_shape)
@@ -128,3 +134,35 @@ class LayerNorm(Module):
             raise shape_error(self, f"(..., {', '.join(map(str, self.normalized_shape))})", x)
         standard, _, _ = ops.standardize(x, axis=tuple(range(-count, 0)), eps=self.eps)
         return _scale_and_shift(standard, self.weight, self.bias)
+
+
+class GroupNorm(Module):
+    """Normalise each sample over each group of its channels, and all of their pixels."""
+
+    _shown = ("num_groups", "num_channels")
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        *,
+        bias: bool = True,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        self.num_groups = whole("num_groups", num_groups)
+        self.num_channels = whole("num_channels", num_channels)
+        if num_channels % num_groups:
+            raise ValueError(f"{num_groups=} must divide {num_channels=}.")
+        self.eps = number("eps", eps)
+        self.weight, self.bias = _first_scale_and_shift(num_channels, affine, bias, dtype)
+
+    def forward(self, x: Any) -> Array:
+        x = floats(x)
+        if x.ndim < 2 or x.shape[1] != self.num_channels:
+            raise shape_error(self, f"(N, {self.num_channels}, ...)", x)
+        groups = x.reshape(len(x), self.num_groups, math.prod(x.shape[1:]) // self.num_groups)
+        standard, _, _ = ops.standardize(groups, eps=self.eps)
+        weight, bias = _by_channel(self.weight, x), _by_channel(self.bias, x)
+        return _scale_and_shift(standard.reshape(x.shape), weight, bias)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from typing import Any, TypeGuard
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,6 +14,9 @@ from tinygrad_lc.engine.graph import ancestors
 from tinygrad_lc.engine.tensor import Tensor, hold, node_of, set_gradient, unwrap
 from tinygrad_lc.transforms.replacing import is_replaced
 from tinygrad_lc.transforms.run import open_runs
+
+# By id, the weights that are (in, out). `nn.init` gets a weight without its layer, and must know.
+linear_weights: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 
 
 class Parameter(Tensor):

@@ -24,6 +24,7 @@ class _Recurrent(Module):
 
     _shown = ("input_size", "hidden_size", "num_layers", "batch_first", "bidirectional")
     _gates: int
+    _adds_biases = True  # whether bias_hh can join bias_ih, ahead of the loop over time
     weight_ih_l0: Array
 
     def __init__(
@@ -59,7 +60,12 @@ class _Recurrent(Module):
                 for name, shape in shapes.items():
                     setattr(self, f"{name}_l{layer}{direction}", uniform(shape, hidden_size, dtype))
 
-    def _steps(self, from_inputs: Array, weight: Array, state: State) -> tuple[Array, State]:
+    def forward(self, x: Any, hx: Any = None) -> tuple[Array, Any]:
+        """The last layer's `h` at every step, and every layer's last `h`."""
+        output, (h,) = self._run(x, (hx,))
+        return output, h
+
+    def _steps(self, from_inputs: Array, state: State, suffix: str) -> tuple[Array, State]:
         """`h` at every step and the last state, given the inputs' share of each weighted sum."""
         raise NotImplementedError
 
@@ -110,13 +116,14 @@ class _Recurrent(Module):
         # The inputs' share does not depend on the state, so one product serves every step.
         from_inputs = x.reshape(-1, features) @ getattr(self, f"weight_ih_{suffix}").T
         if self.bias:
-            bias = getattr(self, f"bias_ih_{suffix}") + getattr(self, f"bias_hh_{suffix}")
+            bias = getattr(self, f"bias_ih_{suffix}")
+            if self._adds_biases:
+                bias = bias + getattr(self, f"bias_hh_{suffix}")
             from_inputs = from_inputs + bias
         from_inputs = from_inputs.reshape(steps, batch, self._gates * self.hidden_size)
-        weight = getattr(self, f"weight_hh_{suffix}")
         if not suffix.endswith("reverse"):
-            return self._steps(from_inputs, weight, state)
-        outputs, state = self._steps(from_inputs[::-1], weight, state)
+            return self._steps(from_inputs, state, suffix)
+        outputs, state = self._steps(from_inputs[::-1], state, suffix)
         return outputs[::-1], state
 
 
@@ -144,16 +151,33 @@ class RNN(_Recurrent):
         sizes = input_size, hidden_size, num_layers
         super().__init__(*sizes, bias, batch_first, dropout, bidirectional, dtype=dtype)
 
-    def forward(self, x: Any, hx: Any = None) -> tuple[Array, Array]:
-        """The last layer's `h` at every step, and every layer's last `h`."""
-        output, (h,) = self._run(x, (hx,))
-        return output, h
-
-    def _steps(self, from_inputs: Array, weight: Array, state: State) -> tuple[Array, State]:
+    def _steps(self, from_inputs: Array, state: State, suffix: str) -> tuple[Array, State]:
         squash = ops.tanh if self.nonlinearity == "tanh" else ops.relu
-        (h,), recurrent, outputs = state, weight.T, []
+        (h,), recurrent, outputs = state, getattr(self, f"weight_hh_{suffix}").T, []
         for t in range(len(from_inputs)):
             h = squash(from_inputs[t] + h @ recurrent)
+            outputs.append(h)
+        return np.stack(outputs), (h,)
+
+
+class GRU(_Recurrent):
+    """A gate mixes `h` with a candidate. The weights' rows are: reset, update, candidate."""
+
+    _gates = 3
+    _adds_biases = False  # the reset gate scales the candidate's bias_hh
+
+    def _steps(self, from_inputs: Array, state: State, suffix: str) -> tuple[Array, State]:
+        (h,), recurrent, outputs = state, getattr(self, f"weight_hh_{suffix}").T, []
+        size = self.hidden_size
+        to_gates, to_candidate = from_inputs[..., : 2 * size], from_inputs[..., 2 * size :]
+        for t in range(len(from_inputs)):
+            from_state = h @ recurrent
+            if self.bias:
+                from_state = from_state + getattr(self, f"bias_hh_{suffix}")
+            gates = ops.sigmoid(to_gates[t] + from_state[:, : 2 * size])
+            reset, update = gates[:, :size], gates[:, size:]
+            candidate = ops.tanh(to_candidate[t] + reset * from_state[:, 2 * size :])
+            h = candidate + update * (h - candidate)
             outputs.append(h)
         return np.stack(outputs), (h,)
 
@@ -169,6 +193,6 @@ class LSTM(_Recurrent):
             raise TypeError(f"{self._title} takes its first state as a pair, (h, c).")
         return self._run(x, (None, None) if hx is None else tuple(hx))
 
-    def _steps(self, from_inputs: Array, weight: Array, state: State) -> tuple[Array, State]:
-        hs, cs, _ = ops.lstm(from_inputs, weight, *state)
+    def _steps(self, from_inputs: Array, state: State, suffix: str) -> tuple[Array, State]:
+        hs, cs, _ = ops.lstm(from_inputs, getattr(self, f"weight_hh_{suffix}"), *state)
         return hs, (hs[-1], cs[-1])

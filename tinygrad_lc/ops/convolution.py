@@ -12,6 +12,7 @@ import numpy as np
 
 from tinygrad_lc.arrays.dispatch import op
 from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.ops.batching import Stack, batches, count_samples, stacked
 from tinygrad_lc.ops.dtypes import widened
 from tinygrad_lc.ops.images import (
     NO_PADDING,
@@ -149,3 +150,35 @@ def _tiles(filters: Array, windows: Array, maps: Array, groups: int) -> Iterator
 def _as_columns(tile: Array) -> Array:
     groups, channels, height, width = tile.shape[:4]
     return tile.reshape(groups, channels * height * width, -1)
+
+
+@batches(conv2d, conv2d_transpose, conv2d_filters)
+def _(op: Any, first: Any, second: Any, groups: int = 1, **settings: Any) -> Array:
+    """Samples that share their filters make one batch. Otherwise each has groups of its own."""
+    samples = count_samples(first, second)
+    if not samples:
+        return NotImplemented
+    # The axis that the samples join, in each argument and in the result.
+    axes: tuple[int, int | None, int]
+    if op is conv2d_filters:
+        axes, groups = (1, 1, 0), samples * groups
+    elif type(second) is Stack:
+        axes, groups = (1, 0, 1), samples * groups
+    else:
+        axes = (0, None, 0)
+    first = _joined(first, axes[0], samples)
+    second = second if axes[1] is None else _joined(second, axes[1], samples)
+    axis = axes[2]
+    if "shape" in settings:
+        settings["shape"] = _grown(settings["shape"], axis, samples)
+    out = op(first, second, groups=groups, **settings)
+    apart = (*out.shape[:axis], samples, out.shape[axis] // samples, *out.shape[axis + 1 :])
+    return np.moveaxis(out.reshape(apart), axis, 0)
+
+
+def _joined(x: Any, axis: int, samples: int) -> Array:
+    return np.moveaxis(stacked(x, samples), 0, axis).reshape(_grown(x.shape, axis, samples))
+
+
+def _grown(shape: tuple[int, ...], axis: int, times: int) -> tuple[int, ...]:
+    return (*shape[:axis], times * shape[axis], *shape[axis + 1 :])
