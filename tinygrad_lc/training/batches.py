@@ -1,7 +1,6 @@
 """Cutting rows into batches."""
 
 from collections.abc import Iterator
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from tinygrad_lc.arrays.matrices import is_sparse
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.nn.module import Module
 from tinygrad_lc.training.data import Data, as_array, check_lengths, row_count
-from tinygrad_lc.trees import leaves, map_leaves
+from tinygrad_lc.trees import CONTAINERS, leaves, map_leaves, with_leaves
 
 CHUNK_BYTES = 2**17  # so little that it stays in the processor's cache
 
@@ -55,11 +54,16 @@ def shuffled_batches(
 
     for first in range(0, stop, chunk_size):
         inputs, targets = gathered(order[first : min(first + chunk_size, stop)])
-        for start in range(0, row_count(inputs), batch_size):
-            rows = itemgetter(slice(start, start + batch_size))
-            yield map_leaves(rows, inputs), map_leaves(rows, targets)
+        yield from zip(_cut(inputs, batch_size), _cut(targets, batch_size), strict=True)
     if joins_last:
         yield gathered(order[stop:])
+
+
+def _cut(data: Data, size: int) -> list[Data]:
+    if isinstance(data, CONTAINERS):
+        parts = [_cut(array, size) for array in leaves(data)]
+        return [with_leaves(data, batch) for batch in zip(*parts, strict=True)]
+    return [data[start : start + size] for start in range(0, data.shape[0], size)]
 
 
 def batch_of(data: Data, rows: np.ndarray | slice, dtype: np.dtype | None) -> Data:

@@ -99,6 +99,8 @@ def check_lengths(arrays: Mapping[str, Any]) -> None:
 
 
 def row_count(data: Data) -> int:
+    if type(data) is np.ndarray:  # this runs twice in a compiled step of some ten microseconds
+        return len(data)
     return (leaves(data)[0] if isinstance(data, CONTAINERS) else data).shape[0]
 
 
