@@ -106,7 +106,7 @@ def test_a_rounded_tensor_is_an_index(index):
         (lambda t: np.sum([t[0], t[1] * 2]), r"^np\.sum\(\).*tinygrad_lc\.numpy"),
         (lambda t: np.eye(2).dot(t), r"dot\(\).*X @ W"),
         (lambda t: SERIES @ t, r"to_numpy\(\) @ t"),
-        (lambda t: scipy.special.logsumexp(t), r"^scipy\.special\.logsumexp.*tg\.ops\.logsumexp"),
+        (lambda t: scipy.special.logsumexp(t), r"^scipy\.special\.logsumexp.*tinygrad_lc\.scipy"),
         (lambda t: scipy.linalg.expm(np.diag(t)), r"^scipy\.linalg\.expm\(\).*@tg\.op\.$"),
         (lambda t: np.float32(t[0]), "astype"),
         (lambda t: t.sum(dim=0, keepdim=True), "axis="),

@@ -13,6 +13,10 @@ from tinygrad_lc.places import user_frame
 
 IMPORT = "`import tinygrad_lc.numpy as np`"
 OWN_OP = "Write it with NumPy's functions, or give it a backward rule with @tg.op."
+FOR_SCIPY = (
+    "Many of SciPy's functions take tensors after `import tinygrad_lc.scipy as scipy`. If this is "
+    "not one of them, write it with NumPy's functions, or give it a backward rule with @tg.op."
+)
 VALUES_ONLY = ("matplotlib", "pandas", "seaborn", "numpy.testing", "numpy.random")
 FOR_MATH = {
     "fsum": "np.sum", "dist": "np.linalg.norm", "isclose": "np.isclose",
@@ -41,7 +45,8 @@ def lost_gradient(conversion: str) -> str:
         )
     if (path := _callee(steps)) in ([], ["(...)"]):
         if name := _library_function(frame):
-            return f"{name}() would drop this tensor's gradient. {OWN_OP}"
+            fix = FOR_SCIPY if name.startswith("scipy'") else OWN_OP
+            return f"{name}() would drop this tensor's gradient. {fix}"
         return (
             f"{conversion} would drop this tensor's gradient. To build arrays from tensors, use "
             f"{IMPORT}. For the value alone, use .detach() or .item()."
@@ -98,6 +103,8 @@ def _fix(path: list[str], frame: FrameType) -> str:
         return f"For X.dot(W), write X @ W, or make X with np.eye or np.zeros after {IMPORT}."
     if name == "tolist":
         return "Use list(t), or t.numpy().tolist() for the values alone."
+    if library == "scipy":
+        return FOR_SCIPY
     if name in ("softmax", "log_softmax", "logsumexp"):
         return f"Use tg.ops.{name}."
     if name == "float":

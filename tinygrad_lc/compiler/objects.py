@@ -12,7 +12,7 @@ from tinygrad_lc.compiler.purity import LIBRARIES, refuse_change, refuse_read
 from tinygrad_lc.compiler.reads import Place
 
 _CLOSED = {*sys.stdlib_module_names, *LIBRARIES, "numpy", "tinygrad_lc"} - {"abc", "typing"}
-_OURS = ("tinygrad_lc.nn", "tinygrad_lc.optim", "tinygrad_lc.linear")
+_OURS = ("tinygrad_lc.nn", "tinygrad_lc.optim", "tinygrad_lc.linear", "tinygrad_lc.scipy")
 _WRITTEN_IN_C = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _OWN_METHODS = {
     "__init__", "__new__", "__del__", "__getattribute__", "__getattr__", "__setattr__",

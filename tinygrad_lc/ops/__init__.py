@@ -10,6 +10,7 @@ from tinygrad_lc.ops.arithmetic import (
     abs, absolute, add, cbrt, copysign, divide, hypot, multiply, negative, positive, power,
     reciprocal, sqrt, square, stop_gradient, subtract,
 )
+from tinygrad_lc.ops.bessel import iv, ive, jv, kv, kve, yv
 from tinygrad_lc.ops.contractions import contract, relabel
 from tinygrad_lc.ops.convolution import conv2d, conv2d_filters, conv2d_transpose
 from tinygrad_lc.ops.cumulative import cumprod, cumsum
@@ -22,6 +23,7 @@ from tinygrad_lc.ops.exponentials import (
     sigmoid, softplus,
 )
 from tinygrad_lc.ops.images import fold, unfold, window_max
+from tinygrad_lc.ops.incomplete import betainc, betaincc, gammainc, gammaincc, stdtr
 from tinygrad_lc.ops.indexing import getitem, scatter, setitem
 from tinygrad_lc.ops.inverses import inv, least_squares, pinv, solve
 from tinygrad_lc.ops.joining import concatenate, stack
@@ -43,8 +45,8 @@ from tinygrad_lc.ops.series import bessel_i, sinc
 from tinygrad_lc.ops.shaping import broadcast_to, cast, copy, reshape, transpose
 from tinygrad_lc.ops.signals import convolve, interp
 from tinygrad_lc.ops.special import (
-    beta, betaln, digamma, entr, erf, erfc, erfcx, erfinv, gamma, gammaln, log_ndtr, logit, ndtr,
-    ndtri, polygamma, rel_entr, xlog1py, xlogy,
+    beta, betaln, digamma, entr, erf, erfc, erfcinv, erfcx, erfinv, gamma, gammaln, gammasgn,
+    log_ndtr, logit, ndtr, ndtri, poch, polygamma, rel_entr, rgamma, xlog1py, xlogy,
 )
 from tinygrad_lc.ops.statistics import bincount, std, var
 from tinygrad_lc.ops.trigonometry import (

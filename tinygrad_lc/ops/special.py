@@ -59,6 +59,14 @@ def _(g: Array, out: Array, x: Array) -> Array:
     return g * (ROOT_PI / 2) * np.exp(out * out)
 
 
+erfcinv = ufunc_op("scipy.special.erfcinv", "x")
+
+
+@erfcinv.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return g * (-ROOT_PI / 2) * np.exp(out * out)
+
+
 ndtr = ufunc_op("scipy.special.ndtr", "x")
 
 
@@ -92,6 +100,26 @@ gamma = ufunc_op("scipy.special.gamma", "x")
 @gamma.backward("x")
 def _(g: Array, out: Array, x: Array) -> Array:
     return g * out * digamma(x)
+
+
+rgamma = ufunc_op("scipy.special.rgamma", "x")
+
+
+@rgamma.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    # At gamma's poles -out * digamma(x) is 0 * inf, so on that side use the reflection formula.
+    is_left = x < 0.5
+    mirrored = np.where(is_left, 1 - x, x)
+    from_sine = gamma(np.where(is_left, mirrored, 1)) * np.cos(np.pi * x)
+    return g * (np.where(is_left, from_sine, 0) - out * digamma(mirrored))
+
+
+gammasgn = ufunc_op("scipy.special.gammasgn", "x")
+
+
+@gammasgn.backward("x")
+def _(g: Array, out: Array, x: Array) -> Array:
+    return np.zeros(x.shape, x.dtype)
 
 
 gammaln = ufunc_op("scipy.special.gammaln", "x")
@@ -155,6 +183,19 @@ def _(g: Array, out: Array, a: Array, b: Array) -> Array:
 @beta.backward("b")
 def _(g: Array, out: Array, a: Array, b: Array) -> Array:
     return g * out * _digamma_drop(b, promoted(a, out))
+
+
+poch = ufunc_op("scipy.special.poch", "x", "m")
+
+
+@poch.backward("x")
+def _(g: Array, out: Array, x: Array, m: Array) -> Array:
+    return -g * out * _digamma_drop(x, promoted(m, out))
+
+
+@poch.backward("m")
+def _(g: Array, out: Array, x: Array, m: Array) -> Array:
+    return g * out * digamma(x + m)
 
 
 # ---- entropies. By convention 0 * log(y) is 0, even where y is 0

@@ -21,24 +21,27 @@ def names_of(module: ModuleType) -> tuple[list[str], Callable[[str], Any], Calla
     return list(module.__all__), forwarded, lambda: list(module.__all__)
 
 
-def in_place_of(owner: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Decorate our version of the function of the same name in `owner`, such as `scipy.linalg`.
+def either(theirs: Callable[..., Any], ours: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Call ours if an argument holds a tensor, or a stand-in of vmap's or the compiler's.
 
-    Ours runs if an argument holds a tensor, or a stand-in of vmap's or the compiler's. SciPy's
-    runs otherwise, and also where ours raises `UnsupportedError` while nothing is tracked.
+    SciPy's runs otherwise, and also where ours raises `UnsupportedError` while nothing is tracked.
     """
+    if not holds_tensor((*args, *kwargs.values())):
+        return theirs(*args, **kwargs)
+    try:
+        return ours(*args, **kwargs)
+    except UnsupportedError as refusal:
+        return without_gradient(theirs, args, kwargs, refusal)
+
+
+def in_place_of(module: ModuleType) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Decorate our version of the function of the same name in one of SciPy's submodules."""
 
     def decorate(ours: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(ours)
-        def either(*args: Any, **kwargs: Any) -> Any:
-            theirs = getattr(owner, ours.__name__)
-            if not holds_tensor((*args, *kwargs.values())):
-                return theirs(*args, **kwargs)
-            try:
-                return ours(*args, **kwargs)
-            except UnsupportedError as refusal:
-                return without_gradient(theirs, args, kwargs, refusal)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return either(getattr(module, ours.__name__), ours, args, kwargs)
 
-        return either
+        return call
 
     return decorate
