@@ -45,7 +45,7 @@ def lost_gradient(conversion: str) -> str:
         )
     if (path := _callee(steps)) in ([], ["(...)"]):
         if name := _library_function(frame):
-            fix = FOR_SCIPY if name.startswith("scipy'") else OWN_OP
+            fix = FOR_SCIPY if _is_in_scipy(frame) else OWN_OP
             return f"{name}() would drop this tensor's gradient. {fix}"
         return (
             f"{conversion} would drop this tensor's gradient. To build arrays from tensors, use "
@@ -71,6 +71,10 @@ def _library_function(users: FrameType) -> str | None:
         if library not in ("tinygrad_lc", "numpy"):
             found = f"{library}'s {frame.f_code.co_name}"
     return found
+
+
+def _is_in_scipy(users: FrameType) -> bool:
+    return (_library_function(users) or "").startswith("scipy'")
 
 
 def _callee(steps: list[dis.Instruction]) -> list[str]:
@@ -103,7 +107,7 @@ def _fix(path: list[str], frame: FrameType) -> str:
         return f"For X.dot(W), write X @ W, or make X with np.eye or np.zeros after {IMPORT}."
     if name == "tolist":
         return "Use list(t), or t.numpy().tolist() for the values alone."
-    if library == "scipy":
+    if library == "scipy" or _is_in_scipy(frame):
         return FOR_SCIPY
     if name in ("softmax", "log_softmax", "logsumexp"):
         return f"Use tg.ops.{name}."

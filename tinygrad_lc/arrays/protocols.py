@@ -105,7 +105,7 @@ def without_gradient(function: Any, args: Any, kwargs: Any, refusal: Exception) 
             raise refusal from None
         return item.numpy() if isinstance(item, Tensor) else item
 
-    if name_of(function).endswith(".at") and isinstance(args[0], Tensor):
+    if function.__name__ == "at" and isinstance(args[0], Tensor):
         raise refusal from None  # ufunc.at writes even to a read-only array
     return function(*map_leaves(plain, args), **map_leaves(plain, kwargs))
 

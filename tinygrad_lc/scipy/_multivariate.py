@@ -81,7 +81,12 @@ def _factorised(cov: Array, allow_singular: bool) -> tuple[Array, Array, Array, 
         rank, log_filling = np.sum(~is_flat), np.sum(is_flat) * np.log(filling)
         cov = cov + filling * (normals @ normals.T)
     factor = np.linalg.cholesky(cov)
-    log_volume = rank * LOG_2_PI + 2 * np.sum(np.log(np.diagonal(factor))) - log_filling
+    pivots = np.diagonal(factor) ** 2
+    if holds(value_of(np.any(pivots <= NO_VARIANCE * np.diagonal(cov)))):  # 0, but for rounding
+        raise np.linalg.LinAlgError(
+            "cov is singular. Add a little to its diagonal, or pass allow_singular=True."
+        )
+    log_volume = rank * LOG_2_PI + np.sum(np.log(pivots)) - log_filling
     return factor, log_volume, rank, (normals, NO_DISTANCE * largest)
 
 
