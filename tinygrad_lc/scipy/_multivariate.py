@@ -79,7 +79,10 @@ def _factorised(cov: Array, allow_singular: bool) -> tuple[Array, Array, Array, 
         is_flat = np.abs(variances) <= NO_VARIANCE * largest
         normals, filling = directions * is_flat, np.where(largest > 0, largest, 1)
         rank, log_filling = np.sum(~is_flat), np.sum(is_flat) * np.log(filling)
-        cov = cov + filling * (normals @ normals.T)
+        # These equal the normals, but turn with cov, which second derivatives must see.
+        turning = np.linalg.solve(cov / filling + normals @ normals.T, normals)
+        overlaps = turning.T @ turning + np.eye(len(cov)) * ~is_flat
+        cov = cov + filling * (turning @ np.linalg.solve(overlaps, turning.T))
     factor = np.linalg.cholesky(cov)
     pivots = np.diagonal(factor) ** 2
     if holds(value_of(np.any(pivots <= NO_VARIANCE * np.diagonal(cov)))):  # 0, but for rounding
