@@ -49,6 +49,7 @@ from tinygrad_lc.ops.special import (
     log_ndtr, logit, ndtr, ndtri, poch, polygamma, rel_entr, rgamma, xlog1py, xlogy,
 )
 from tinygrad_lc.ops.statistics import bincount, std, var
+from tinygrad_lc.ops.triangular import solve_triangular
 from tinygrad_lc.ops.trigonometry import (
     arccos, arccosh, arcsin, arcsinh, arctan, arctan2, arctanh, cos, cosh, deg2rad, rad2deg, sin,
     sinh, tan, tanh,

@@ -48,6 +48,9 @@ systems = st.integers(1, 3).flatmap(
 fits = st.integers(1, 4).flatmap(
     lambda n: st.tuples(matrices(n, batch=one), arrays(st.sampled_from([(n,), (n, 2)])))
 )
+triangular_systems = st.integers(1, 3).flatmap(
+    lambda n: st.tuples(matrices(n, definite=True), arrays(st.sampled_from([(n, 2), (2, n, 1)])))
+)
 triangles = st.sampled_from("LU")
 
 CASES = [
@@ -65,6 +68,12 @@ CASES = [
     Case(np.linalg.cond, squares, st.none() | matrix_orders),
     Case(np.linalg.inv, squares),
     Case(np.linalg.solve, systems),
+    Case(
+        ops.solve_triangular,
+        triangular_systems,
+        lower=st.booleans(),
+        reference=lambda a, b, lower: np.linalg.solve(np.tril(a) if lower else np.triu(a), b),
+    ),
     Case(np.linalg.slogdet, squares),
     Case(np.linalg.det, squares, covers=[ops.cofactors]),
     Case(np.linalg.det, arrays((3, 3), low=-1, high=1)),  # often singular
