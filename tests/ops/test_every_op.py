@@ -55,6 +55,7 @@ LOOPING = {
     "eigvalsh", "fold", "interp", "inverse_gap", "least_squares", "lstm", "_outside", "partition",
     "pinv", "qr", "refuse", "refuse_if_used", "refuse_to_differentiate", "roll", "solve", "svd",
     "svdvals", "unfold", "unwrap", "window_max", "windows",
+    "convolve_nd", "matrix_sqrt", "ode_adjoint", "ode_solution", "sylvester",
 }  # fmt: skip
 # These loop for a mask that differs between samples, or for a copy in column order.
 LOOPING_AT_TIMES = {"getitem", "setitem", "scatter", "copy"}

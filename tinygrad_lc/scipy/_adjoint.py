@@ -1,0 +1,191 @@
+"""The solution of y' = f(y, t, *parameters) as an op, with gradients by the adjoint method.
+
+The adjoint a(t) is the gradient by y(t). It runs back in time by a' = -a df/dy, takes in the
+upstream at each output, and the integral of a df/dp is the gradient by a parameter p.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.integrate
+
+from tinygrad_lc.arrays.conversion import LostGradientError, is_tracked
+from tinygrad_lc.arrays.dispatch import op
+from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.engine.tensor import value_of
+from tinygrad_lc.ops.arithmetic import stop_gradient
+from tinygrad_lc.transforms.derivatives import jvp, vjp
+from tinygrad_lc.transforms.run import Run
+from tinygrad_lc.trees import leaves, map_leaves
+
+TOLERANCE = 1.49012e-8  # odeint's default, for rtol and atol
+SUCCESSES = ("Integration successful", "Nothing was done")
+
+
+class System(NamedTuple):
+    func: Callable[..., Array]  # of y, t and the parameters
+    tracked: tuple[int, ...]  # the parameters that need a gradient
+    options: dict[str, Any]  # odeint's
+
+    def slope(self, y: Array, t: Array, *parameters: Array) -> Array:
+        return np.reshape(self.func(y, t, *parameters), y.shape)
+
+    def slopes(self, ys: Array, times: Array, parameters: Sequence[Array]) -> Array:
+        slope = untracked(self.slope)
+        return np.array([slope(y.copy(), t, *parameters) for y, t in zip(ys, times, strict=True)])
+
+    def option(self, name: str, default: Any) -> Any:
+        return default if self.options.get(name) is None else self.options[name]
+
+    def merged(self, parameters: Sequence[Array], tracked: Sequence[Array]) -> list[Array]:
+        """The parameters, with these in place of the tracked ones."""
+        new = dict(zip(self.tracked, tracked, strict=True))
+        return [new.get(n, parameter) for n, parameter in enumerate(parameters)]
+
+
+def untracked(func: Callable[..., Any]) -> Callable[..., Any]:
+    """For calls on plain arrays, where a tracked result can only come from outside."""
+
+    def checked(*args: Any) -> Any:
+        result = func(*args)
+        if any(map(is_tracked, leaves(result))):
+            raise LostGradientError(
+                "odeint's function reads a tracked tensor from outside, whose gradient would be "
+                "lost. Pass it in args=. For a model, pass a dict of its parameters there, and "
+                "call nn.functional_call(model, parameters, y)."
+            )
+        return map_leaves(value_of, result)
+
+    return checked
+
+
+def _solved(func: Callable[..., Array], *args: Any, **options: Any) -> Array:
+    ys, report = scipy.integrate.odeint(func, *args, full_output=True, **options)
+    if not report["message"].startswith(SUCCESSES):  # SciPy only warns, and returns stray memory
+        raise RuntimeError(f"odeint failed, so there is no gradient. {report['message']}")
+    return ys
+
+
+@op(needs_values=True)
+def ode_solution(y0: Array, t: Array, *parameters: Array, system: System) -> tuple[Array, Array]:
+    """y at each time, and for the rules alone, its slope there."""
+    ys = _solved(untracked(system.slope), y0, t, parameters, **system.options)
+    return ys, system.slopes(ys, t, parameters)
+
+
+@ode_solution.backward("y0", "t", "parameters")
+def _(g: Any, out: Any, y0: Array, t: Array, *parameters: Array, system: System) -> tuple[Any, ...]:
+    ys, slopes = map(stop_gradient, out)  # the adjoint's rule allows for how they move
+    by_y0, by_t, *by_tracked = ode_adjoint(ys, slopes, g[0], y0, t, *parameters, system=system)
+    return by_y0, by_t, system.merged([None] * len(parameters), by_tracked)
+
+
+@op(needs_values=True)
+def ode_adjoint(ys: Array, slopes: Array, *arrays: Array, system: System) -> tuple[Array, ...]:
+    """The gradients by y0, t and each tracked parameter, from the upstream and the arguments."""
+    g, _, t, *parameters = arrays
+    if not np.allclose(system.slopes(ys, t, parameters), slopes, 1e-12, 0, equal_nan=True):
+        raise RuntimeError(
+            "odeint's function no longer gives what it gave in the forward pass. It reads a "
+            "variable that has changed since, or draws random numbers. Pass those in args=."
+        )
+    adjoint = np.zeros(ys.shape[1])
+    totals = [np.zeros(np.shape(parameters[n])) for n in system.tracked]
+    for end in range(len(t) - 1, 0, -1):
+        adjoint = adjoint + g[end]
+        if t[end] != t[end - 1] and adjoint.any():
+            path = _path(system, ys[end - 1], t[end - 1], t[end], parameters)
+            adjoint, *parts = _carried_back(system, adjoint, path, t[end], t[end - 1], parameters)
+            totals = [total + part for total, part in zip(totals, parts, strict=True)]
+    by_t = np.sum(g * slopes, axis=1)
+    by_t[0] = -adjoint @ slopes[0]  # a later start leaves less time for all the other outputs
+    return adjoint + g[0], by_t, *totals
+
+
+def _path(system: System, y: Array, start: float, end: float, parameters: Sequence[Array]) -> Any:
+    """y as a function of time. It is solved forwards again, as a decay blows up when reversed."""
+    slope = untracked(system.slope)
+    solution = scipy.integrate.solve_ivp(
+        lambda t, y: slope(y, t, *parameters),
+        (start, end),
+        y,
+        "LSODA",
+        dense_output=True,
+        rtol=system.option("rtol", TOLERANCE),
+        atol=system.option("atol", TOLERANCE),
+        max_step=system.option("hmax", 0) or np.inf,
+    )
+    if not solution.success:
+        raise RuntimeError(f"odeint failed, so there is no gradient. {solution.message}")
+    return solution.sol
+
+
+def _carried_back(
+    system: System, adjoint: Array, path: Any, end: float, start: float, parameters: Sequence[Array]
+) -> list[Array]:
+    """The adjoint at the start of an interval, and the interval's share of each gradient."""
+    tracked = [parameters[n] for n in system.tracked]
+    size, scale = len(adjoint), np.abs(adjoint).max()
+
+    def rate(state: Array, t: float) -> Array:
+        run = Run(
+            lambda y, *p: system.slope(y, t, *system.merged(parameters, p)), [path(t), *tracked]
+        )
+        return -np.concatenate([part.ravel() for part in run.pull([state[:size]])])
+
+    # Tolerances are for an adjoint of size 1, and for a relative change in a large parameter.
+    units = np.concatenate([np.ones(size), *[np.maximum(np.abs(p), 1).ravel() for p in tracked]])
+    rtol = np.min(system.option("rtol", TOLERANCE))
+    state = _solved(
+        rate,
+        np.pad(adjoint / scale, (0, len(units) - size)),
+        [end, start],
+        rtol=rtol,
+        atol=rtol / units,
+        tcrit=[start],
+        hmax=system.option("hmax", 0),
+        mxstep=10 * (system.option("mxstep", 0) or 500),  # each output starts a new transient
+        ml=size - 1,  # no rate depends on the integrals, so the Jacobian need not grow with them
+        mu=size - 1,
+    )[-1]
+    shapes = [adjoint.shape, *map(np.shape, tracked)]
+    parts = np.split(scale * state, np.cumsum([np.prod(shape, dtype=int) for shape in shapes]))
+    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=False)]
+
+
+@ode_adjoint.backward("arrays")
+def _(g: Any, out: Any, ys: Array, slopes: Array, *arrays: Array, system: System) -> list[Any]:
+    upstream, y0, t, *parameters = arrays
+
+    def tangent(y0: Array, t: Array, *tracked: Array) -> Array:
+        return _tangent(system, y0, t, system.merged(parameters, tracked), g)
+
+    by_upstream, pullback = vjp(tangent, y0, t, *[parameters[n] for n in system.tracked])
+    by_y0, by_t, *by_tracked = pullback(upstream)
+    return [by_upstream, by_y0, by_t, *system.merged([None] * len(parameters), by_tracked)]
+
+
+def _tangent(system: System, y0: Array, t: Array, parameters: list[Array], steps: Any) -> Array:
+    """How the solution moves with these steps in y0, t and the parameters: the adjoint's transpose.
+
+    That is the solution of a system twice the size, so it can be differentiated in its turn.
+    """
+    (step_y0, step_t, *step_tracked), size, count = steps, len(y0), len(parameters)
+
+    def both(state: Array, t: Array, *given: Array) -> Array:
+        def slope(y: Array, *tracked: Array) -> Array:
+            return system.slope(y, t, *system.merged(given[:count], tracked))
+
+        primals = [state[:size], *[given[n] for n in system.tracked]]
+        return np.concatenate(jvp(slope, primals, [state[size:], *given[count:]]))
+
+    options = {name: system.options.get(name) for name in ("tcrit", "rtol", "atol")}
+    options |= {name: np.tile(x, 2) for name, x in options.items() if "tol" in name and np.ndim(x)}
+    options |= {name: system.option(name, 0) for name in ("hmax", "mxstep")}
+    tracked = (*system.tracked, *range(count, count + len(step_tracked)))
+    start = np.concatenate([y0, step_y0 - step_t[0] * system.slope(y0, t[0], *parameters)])
+    doubled = System(both, tracked, options)
+    states = ode_solution(start, t, *parameters, *step_tracked, system=doubled)[0]
+    slopes = [system.slope(states[n, :size], t[n], *parameters) for n in range(len(t))]
+    return states[:, size:] + step_t[:, None] * np.stack(slopes)
