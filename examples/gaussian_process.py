@@ -4,6 +4,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 import tinygrad_lc as tg
+from tinygrad_lc.scipy.linalg import cho_factor, cho_solve, cholesky, solve_triangular
 
 rng = np.random.default_rng(0)
 x = rng.uniform(-4, 4, 80)
@@ -20,8 +21,8 @@ def covariance(length, height, noise):
 
 def negative_log_likelihood(logs):
     """Of the logarithms of the three settings, which keeps them positive. Less a constant."""
-    lower = np.linalg.cholesky(covariance(*np.exp(logs)))
-    whitened = np.linalg.solve(lower, y)
+    lower = cholesky(covariance(*np.exp(logs)), lower=True)
+    whitened = solve_triangular(lower, y, lower=True)
     return 0.5 * np.sum(whitened**2) + np.sum(np.log(np.diag(lower)))
 
 
@@ -31,5 +32,5 @@ length, height, noise = np.exp(result.x)
 print(f"Length {length:.3f}, height {height:.3f}, noise {noise:.3f}, in {result.nit} steps")
 
 grid = np.linspace(-3.5, 3.5, 100)
-mean = kernel(grid, x, length, height) @ np.linalg.solve(covariance(length, height, noise), y)
+mean = kernel(grid, x, length, height) @ cho_solve(cho_factor(covariance(length, height, noise)), y)
 print(f"Largest error against the true curve: {np.abs(mean - np.sin(2 * grid)).max():.3f}")

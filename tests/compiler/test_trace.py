@@ -257,7 +257,7 @@ def test_a_new_rule_or_a_new_op_is_noticed(monkeypatch):
 # What each gives, or how it gets there, depends on values: a shape, a rank, a type or some text.
 REFUSED = """
     argwhere array2string array_repr array_str flatnonzero lstsq min_scalar_type nanpercentile
-    nanquantile nonzero piecewise polyfit trim_zeros unique where
+    nanquantile nonzero odeint piecewise polyfit trim_zeros unique where
 """.split()  # noqa: SIM905
 
 

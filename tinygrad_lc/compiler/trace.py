@@ -121,6 +121,11 @@ class Trace:
             return item.current()
         if is_immutable(item) or isinstance(item, type):
             return item
+        if callable(item):
+            raise CompileError(
+                "A function is returned, or handed to a solver such as odeint, which cannot be "
+                "compiled. Call the solver outside, or write its steps with tg.scan."
+            )
         raise CompileError(
             f"An object of type {type(item).__name__} is returned or given to NumPy. Only arrays, "
             "numbers, strings, and tuples, lists and dicts of them can be compiled."

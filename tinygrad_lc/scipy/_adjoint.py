@@ -180,7 +180,7 @@ def _tangent(system: System, y0: Array, t: Array, parameters: list[Array], steps
         primals = [state[:size], *[given[n] for n in system.tracked]]
         return np.concatenate(jvp(slope, primals, [state[size:], *given[count:]]))
 
-    options = {name: system.options.get(name) for name in ("tcrit", "rtol", "atol")}
+    options = {name: system.option(name, None) for name in ("tcrit", "rtol", "atol")}
     options |= {name: np.tile(x, 2) for name, x in options.items() if "tol" in name and np.ndim(x)}
     options |= {name: system.option(name, 0) for name in ("hmax", "mxstep")}
     tracked = (*system.tracked, *range(count, count + len(step_tracked)))

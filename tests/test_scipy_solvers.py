@@ -27,7 +27,7 @@ def test_a_large_triangle_is_solved_in_halves(lower):
 
 def test_a_badly_scaled_triangle_keeps_its_small_entries():
     a, b = np.array([[1.0, 0], [1e20, 1]]), np.array([1e-20, 3])
-    assert linalg.solve_triangular(tracked(a), b, lower=True).tolist() == [1e-20, 2]
+    assert linalg.solve_triangular(tracked(a), b, lower=True).numpy().tolist() == [1e-20, 2]
 
 
 def test_the_gradient_of_a_large_log_determinant_is_the_inverse():
