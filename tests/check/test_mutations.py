@@ -15,6 +15,7 @@ from tests.ops.test_every_op import FAMILIES
 from tinygrad_lc.arrays.results import pick
 from tinygrad_lc.engine.graph import ancestors
 from tinygrad_lc.safety.kinks import kink, limit
+from tinygrad_lc.scipy.integrate import odeint
 from tinygrad_lc.trees import leaves
 
 
@@ -117,8 +118,14 @@ def long_and_narrow(x):
     return np.sin(np.mean(rows)) + np.sin(np.sum(rows.T @ rows) / 2e4) + np.sin(np.sum(rows) / 2e4)
 
 
-# Rules that the cases of tests/ops do not differentiate through.
+def drift(speed):
+    """The quickest equation to solve."""
+    return odeint(lambda y, t, speed: speed**2, 1.0, [0, 1e-3], (speed,))[-1, 0]
+
+
+# Rules that the cases of tests/ops do not differentiate through, or only slowly.
 MORE_CALLS = [
+    (tg.grad(lambda speed: 1e3 * drift(speed)), [np.array(0.7)]),
     (long_and_narrow, [np.array([0.3, -1.2])]),
     (lambda x: np.sum(np.sin((x * 2).astype(np.float32))), [np.array([0.3, -1.2])]),
     (lambda x: np.sum(np.sin(tg.nn.GELU()(x))), [np.array([0.3, -1.2])]),

@@ -8,7 +8,7 @@ from tinygrad_lc.arrays.dispatch import op
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.batching import aligned, batches
 
-SMALL = 32  # rows. Above that, halving a system turns most of the work into a matrix product
+SMALL = 64  # rows. Above that, halving a system turns most of the work into a matrix product
 
 
 @op(needs_values=True)

@@ -12,6 +12,7 @@ import scipy.integrate
 
 from tinygrad_lc.arrays.conversion import LostGradientError, is_tracked
 from tinygrad_lc.arrays.dispatch import op
+from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import value_of
 from tinygrad_lc.ops.arithmetic import stop_gradient
@@ -30,10 +31,6 @@ class System(NamedTuple):
 
     def slope(self, y: Array, t: Array, *parameters: Array) -> Array:
         return np.reshape(self.func(y, t, *parameters), y.shape)
-
-    def slopes(self, ys: Array, times: Array, parameters: Sequence[Array]) -> Array:
-        slope = untracked(self.slope)
-        return np.array([slope(y.copy(), t, *parameters) for y, t in zip(ys, times, strict=True)])
 
     def option(self, name: str, default: Any) -> Any:
         return default if self.options.get(name) is None else self.options[name]
@@ -68,28 +65,28 @@ def _solved(func: Callable[..., Array], *args: Any, **options: Any) -> Array:
 
 
 @op(needs_values=True)
-def ode_solution(y0: Array, t: Array, *parameters: Array, system: System) -> tuple[Array, Array]:
-    """y at each time, and for the rules alone, its slope there."""
-    ys = _solved(untracked(system.slope), y0, t, parameters, **system.options)
-    return ys, system.slopes(ys, t, parameters)
+def ode_solution(y0: Array, t: Array, *parameters: Array, system: System) -> Array:
+    return _solved(untracked(system.slope), y0, t, parameters, **system.options)
 
 
 @ode_solution.backward("y0", "t", "parameters")
-def _(g: Any, out: Any, y0: Array, t: Array, *parameters: Array, system: System) -> tuple[Any, ...]:
-    ys, slopes = map(stop_gradient, out)  # the adjoint's rule allows for how they move
-    by_y0, by_t, *by_tracked = ode_adjoint(ys, slopes, g[0], y0, t, *parameters, system=system)
-    return by_y0, by_t, system.merged([None] * len(parameters), by_tracked)
-
-
-@op(needs_values=True)
-def ode_adjoint(ys: Array, slopes: Array, *arrays: Array, system: System) -> tuple[Array, ...]:
-    """The gradients by y0, t and each tracked parameter, from the upstream and the arguments."""
-    g, _, t, *parameters = arrays
-    if not np.allclose(system.slopes(ys, t, parameters), slopes, 1e-12, 0, equal_nan=True):
+def _(g: Array, out: Array, y0: Array, t: Array, *parameters: Array, system: System) -> Any:
+    again = ode_solution(*map(stop_gradient, (y0, t, *parameters)), system=system)
+    rtol = np.max(system.option("rtol", TOLERANCE))
+    if holds(np.any(np.abs(again - out) > rtol * np.max(np.abs(again), axis=0))):
         raise RuntimeError(
             "odeint's function no longer gives what it gave in the forward pass. It reads a "
             "variable that has changed since, or draws random numbers. Pass those in args=."
         )
+    by_y0, by_t, *by_tracked = ode_adjoint(g, y0, t, *parameters, system=system)
+    return by_y0, by_t, system.merged([None] * len(parameters), by_tracked)
+
+
+@op(needs_values=True)
+def ode_adjoint(*arrays: Array, system: System) -> tuple[Array, ...]:
+    """The gradients by y0, t and each tracked parameter, from the upstream and the arguments."""
+    g, y0, t, *parameters = arrays
+    ys = ode_solution(y0, t, *parameters, system=system)
     adjoint = np.zeros(ys.shape[1])
     totals = [np.zeros(np.shape(parameters[n])) for n in system.tracked]
     for end in range(len(t) - 1, 0, -1):
@@ -98,6 +95,8 @@ def ode_adjoint(ys: Array, slopes: Array, *arrays: Array, system: System) -> tup
             path = _path(system, ys[end - 1], t[end - 1], t[end], parameters)
             adjoint, *parts = _carried_back(system, adjoint, path, t[end], t[end - 1], parameters)
             totals = [total + part for total, part in zip(totals, parts, strict=True)]
+    slope = untracked(system.slope)
+    slopes = np.array([slope(y, time, *parameters) for y, time in zip(ys, t, strict=True)])
     by_t = np.sum(g * slopes, axis=1)
     by_t[0] = -adjoint @ slopes[0]  # a later start leaves less time for all the other outputs
     return adjoint + g[0], by_t, *totals
@@ -155,7 +154,7 @@ def _carried_back(
 
 
 @ode_adjoint.backward("arrays")
-def _(g: Any, out: Any, ys: Array, slopes: Array, *arrays: Array, system: System) -> list[Any]:
+def _(g: Any, out: Any, *arrays: Array, system: System) -> list[Any]:
     upstream, y0, t, *parameters = arrays
 
     def tangent(y0: Array, t: Array, *tracked: Array) -> Array:
@@ -186,6 +185,6 @@ def _tangent(system: System, y0: Array, t: Array, parameters: list[Array], steps
     tracked = (*system.tracked, *range(count, count + len(step_tracked)))
     start = np.concatenate([y0, step_y0 - step_t[0] * system.slope(y0, t[0], *parameters)])
     doubled = System(both, tracked, options)
-    states = ode_solution(start, t, *parameters, *step_tracked, system=doubled)[0]
+    states = ode_solution(start, t, *parameters, *step_tracked, system=doubled)
     slopes = [system.slope(states[n, :size], t[n], *parameters) for n in range(len(t))]
     return states[:, size:] + step_t[:, None] * np.stack(slopes)

@@ -51,4 +51,4 @@ def odeint(
     tracked = tuple(n for n, parameter in enumerate(parameters) if is_tracked(parameter))
     y0, t = np.atleast_1d(as_array(y0, np.float64)), as_array(t, np.float64)
     system = System(of_parameters(func), tracked, options)
-    return ode_solution(y0, t, *parameters, system=system)[0]
+    return ode_solution(y0, t, *parameters, system=system)
