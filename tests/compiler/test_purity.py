@@ -181,7 +181,7 @@ def test_an_argument_that_cannot_be_traced_is_refused(argument):
         (lambda a: a.tobytes(), "tobytes"),
         (lambda a: np.ravel(a, "K"), "memory layout"),
         (lambda a: tg.tensor(a, requires_grad=True), "tracked tensor"),
-        (lambda a: lambda: a, "type function"),
+        (lambda a: lambda: a, "A function is returned"),
     ],
 )
 def test_reading_a_value_is_refused_with_its_cause(f, cause):
