@@ -9,7 +9,8 @@ from functools import lru_cache
 from types import CodeType, ModuleType, UnionType
 from typing import Any
 
-from tinygrad_lc.trees import Children, is_named_tuple, walk
+from tinygrad_lc.places import CallSite
+from tinygrad_lc.trees import Children, closure_of, is_named_tuple, walk
 
 # A name is a nicety, so the search gives up early in a program that holds a great deal.
 MAX_DEPTH = 4
@@ -66,16 +67,10 @@ def scopes_of(function: Any) -> list[Mapping[str, Any]]:
         return [{"self": function.__self__}, *scopes_of(function.__func__)]
     if not inspect.isfunction(function):
         return [{"self": function}]
-    closure = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        try:
-            closure[name] = cell.cell_contents
-        except ValueError:  # not assigned yet
-            continue
-    return [closure, function.__globals__]
+    return [closure_of(function), function.__globals__]
 
 
-def assigned_at(call_site: tuple[CodeType, int]) -> str | None:
+def assigned_at(call_site: CallSite) -> str | None:
     """The `h` of `h = np.tanh(x)`. Bytecode still has it after the function has returned."""
     offsets, targets = _assignments(call_site[0])
     following = bisect.bisect_right(offsets, call_site[1])

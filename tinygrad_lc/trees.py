@@ -1,7 +1,8 @@
-"""Nested lists, tuples and dicts, taken apart and put together again."""
+"""Nested lists, tuples and dicts, taken apart and put together, and searches through objects."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from types import CellType
 from typing import Any
 
 MAX_DEPTH = 100
@@ -123,6 +124,16 @@ def walk(
                 break
         else:
             pending.popleft()
+
+
+def closure_of(function: Any) -> dict[str, Any]:
+    """The variables that a function closes over, without any that are not assigned yet."""
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: cell.cell_contents for name, cell in cells if is_filled(cell)}
+
+
+def is_filled(cell: CellType) -> bool:
+    return cell != CellType()  # with an empty cell, no contents are compared
 
 
 def dotted(path: Path) -> str:

@@ -13,7 +13,8 @@ writes.py      `t += x`, `t[i] = x` and the setters
 views.py       how a view and its base stay in step
 drafts.py      a run of writes by index, with no copy for each
 assembly.py    the op that stands for such a run
-matrices.py    SciPy's sparse matrices
-sparse.py      gradients that are mostly zeros
+matrices.py    SciPy's sparse matrices, as constants
+sparse.py      gradients that are not written out yet, and how the walk adds them up
+sums.py        sums that keep their digits in float32 and float16
 standins.py    arrays whose values cannot be read yet
 """

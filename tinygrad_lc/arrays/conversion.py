@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from tinygrad_lc.arrays.advice import lost_gradient
 from tinygrad_lc.arrays.standins import as_array
 from tinygrad_lc.engine.graph import Node, is_recording
-from tinygrad_lc.engine.tensor import Tensor, node_of, value_of, wrap
+from tinygrad_lc.engine.tensor import Tensor, node_of, unwrap, value_of, wrap
 from tinygrad_lc.scopes import note_reading
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -76,6 +76,11 @@ def read_only(array: np.ndarray) -> np.ndarray:
 
 
 # ---- its place in the graph
+
+
+def as_it_is_now(item: Any) -> Any:
+    """A tensor with the same value and node, which no later write reaches. Anything else stays."""
+    return wrap(*unwrap(item)) if isinstance(item, Tensor) else item
 
 
 def is_tracked(item: Any) -> bool:

@@ -107,7 +107,7 @@ class Draft:
         return np.arange(start, start + value.size).reshape(value.shape) if value.ndim else start
 
 
-def _parts_of(tensor: Tensor) -> tuple[Tensor, View | None, Draft | None]:
+def _base_view_and_draft(tensor: Tensor) -> tuple[Tensor, View | None, Draft | None]:
     """A tensor's base, its view of that if it is one, and the draft that it may go through."""
     view = tensor.link if isinstance(tensor.link, View) else None
     base = view.base if view else tensor
@@ -116,7 +116,7 @@ def _parts_of(tensor: Tensor) -> tuple[Tensor, View | None, Draft | None]:
 
 def read(getitem: Op, tensor: Tensor, index: tuple[Any, ...]) -> Tensor:
     """`tensor[index]` for a tensor with a link. It leaves a draft as it is."""
-    base, view, draft = _parts_of(tensor)
+    base, view, draft = _base_view_and_draft(tensor)
     if draft and view:
         view.follow(tensor)
     if draft and draft.is_open and view and not view.is_borrowed:
@@ -154,7 +154,7 @@ def _is_whole(part: Any) -> bool:
 def write(tensor: Tensor, index: Any, given: Any, by_copying: Any) -> None:
     """`tensor[index] = given`: in place if that is safe and pays, and else `by_copying()`."""
     value, parent = unwrap(given)  # first, since it may be the tensor itself or a view of it
-    base, view, draft = _parts_of(tensor)
+    base, view, draft = _base_view_and_draft(tensor)
     writes = draft.writes if draft else 0
     if draft and writes >= COPIED_WRITES and _write_in_place(base, view, index, value, parent):
         return

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays.conversion import as_it_is_now
 from tinygrad_lc.arrays.snapshots import snapshot
 from tinygrad_lc.engine.op import Op
-from tinygrad_lc.engine.tensor import Tensor, unwrap, value_of, wrap
-from tinygrad_lc.trees import MAX_DEPTH, is_named_tuple, same_kind
+from tinygrad_lc.engine.tensor import Tensor, value_of
+from tinygrad_lc.trees import MAX_DEPTH, closure_of, is_named_tuple, same_kind
 
 
 class Kept:
@@ -51,15 +52,12 @@ def has_state(item: Any) -> bool:
 
 
 def _state(item: Any) -> dict[Any, Any]:
-    """What an object holds, by the name of the attribute, the slot, or the place in the closure."""
+    """What an object holds, by its slot, or by the name of its attribute or variable."""
     if type(item) is MethodType:
         return {"self": item.__self__}
-    state: dict[Any, Any] = {}
     if type(item) is FunctionType:
-        for place, cell in enumerate(item.__closure__ or ()):
-            with suppress(ValueError):  # not assigned yet
-                state[place] = cell.cell_contents
-        return state
+        return closure_of(item)
+    state: dict[Any, Any] = {}
     for kind in type(item).__mro__:
         for slot in vars(kind).values() if "__slots__" in vars(kind) else ():
             if type(slot) is MemberDescriptorType:
@@ -77,7 +75,7 @@ def twin_of(item: Any, twins: dict[int, Any], depth: int = 0) -> Any:
     if id(item) in twins or depth > MAX_DEPTH:
         return twins.get(id(item), item)
     if isinstance(item, Tensor):
-        return wrap(*unwrap(item))
+        return as_it_is_now(item)
     if isinstance(item, np.ndarray):
         return snapshot(item) if type(item) is np.ndarray else item.copy()
     if type(item) is tuple or is_named_tuple(type(item)):
@@ -100,8 +98,8 @@ def twin_of(item: Any, twins: dict[int, Any], depth: int = 0) -> Any:
         twin = FunctionType(item.__code__, item.__globals__, None, item.__defaults__, cells)
         twins[id(item)], twin.__kwdefaults__ = twin, item.__kwdefaults__
         vars(twin).update(vars(item))
-        for place, part in _state(item).items():
-            cells[place].cell_contents = inner(part)
+        for name, part in closure_of(item).items():
+            cells[item.__code__.co_freevars.index(name)].cell_contents = inner(part)
     else:
         kind = type(item)
         twin = twins[id(item)] = kind() if kind is SimpleNamespace else object.__new__(kind)

@@ -1,4 +1,4 @@
-"""NumPy shows a write through every view of an array. Our arrays are never written, so we act it.
+"""Views. NumPy shows a write through each of them, but our arrays are never written.
 
 A view remembers the ops that lead to it from its base. A write to the view becomes a write to
 the base, and a view whose base has changed runs its ops again.

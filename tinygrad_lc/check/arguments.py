@@ -216,8 +216,7 @@ def _tracked(tensor: Tensor) -> Tensor:
     """With a node even if nobody differentiates it, so that `requires_grad` never varies."""
     if tensor.requires_grad:
         return tensor
-    node = Input(value_of(tensor))
-    node.is_open = False
+    node = Input(value_of(tensor), is_open=False)
     return wrap(node.value, node)
 
 

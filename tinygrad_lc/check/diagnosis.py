@@ -69,9 +69,9 @@ def add_verdicts(
             alone.rtol, alone.is_rough = subject.rtol, subject.is_rough
             found = judge(alone, rng, is_derivative=report.order > 1)
             # On a kink, only a test of the rules can tell a fault from a convention.
-            is_open = found.objection and not (subject.is_by_hand or found.objection.is_smooth)
-            is_open = found.status == "failed" and (is_open or report.status != "failed")
-            report.verdicts[name] = "inconclusive" if is_open else found.status
+            is_undecided = found.objection and not (subject.is_by_hand or found.objection.is_smooth)
+            is_undecided = found.status == "failed" and (is_undecided or report.status != "failed")
+            report.verdicts[name] = "inconclusive" if is_undecided else found.status
 
 
 def diagnose(
@@ -123,9 +123,8 @@ def diagnose(
     elif irregular:
         report.mistake = (
             f"the input is on a kink of {_places(irregular)}. Each rule is right and follows its "
-            "convention there, but "
-            "the conventions do not add up to the slope of the whole function. Write it without "
-            "the kink, or check at another point."
+            "convention there, but the conventions do not add up to the slope of the whole "
+            "function. Write it without the kink, or check at another point."
         )
     else:
         report.notes.append(
@@ -136,11 +135,7 @@ def diagnose(
 
 def _rule_calls(run: Run, upstream: Vector) -> Iterator[tuple[Node, int, Any]]:
     """Each call of a rule in the backward pass, with its upstream gradient if it got one."""
-    seeds: dict[Node, Any] = {}
-    for out, g in zip(run.out, cotangents(run, upstream), strict=True):
-        if (root := node_of(out)) and root in run.reached:
-            seeds[root] = seeds.get(root, 0) + g
-    order = [node for node in ancestors(seeds, run.start) if node in run.reached]
+    order, seeds = run.order_and_seeds(cotangents(run, upstream))
     seen: dict[Node, Any] = {}
 
     def observe(step: Contribution) -> None:

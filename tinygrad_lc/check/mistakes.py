@@ -13,6 +13,7 @@ import numpy as np
 from tinygrad_lc.check.subject import largest, rounding_of
 
 CHANCE = 0.02  # a pattern of wrong entries must be less likely than this to arise by luck
+NOT_FINITE = "an overflow, 0 / 0 or 0 * inf in the gradient's formula."
 
 
 class Context(NamedTuple):
@@ -36,7 +37,7 @@ def likely_mistake(claimed: Any, expected: Any, context: Context) -> str | None:
         if not found.wrong.any():
             return None
         if not np.isfinite(claimed[found.known]).all():
-            return "an overflow, 0 / 0 or 0 * inf in the gradient's formula."
+            return NOT_FINITE
         tests = (
             _nothing_sent, _argument_unused, _ignored_upstream, _transpose, _factor, _overwritten,
             _missing_mask, _dropout, _missing_term, _at_labels, _clipped, _dropped_mean,

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tinygrad_lc.check.arguments import Arguments
+from tinygrad_lc.check.mistakes import NOT_FINITE
 from tinygrad_lc.check.report import Entry, Report
 from tinygrad_lc.check.subject import EPSILON, Subject, rounding_of
 
@@ -34,5 +35,5 @@ def add_overflow(report: Report, subject: Subject, arguments: Arguments) -> None
             report.status, report.max_error = "failed", np.inf
             report.verdicts[name], report.input = "failed", report.input or name
             report.reason = f"The gradient is right in float64, but not finite in {given.dtype}."
-            report.mistake = "an overflow, 0 / 0 or 0 * inf in the gradient's formula."
+            report.mistake = NOT_FINITE
             report.entries.append(Entry(name, subject.index(entry), narrow[entry], wide[entry]))

@@ -113,8 +113,8 @@ def _probe_claim(claim: Claim, rng: np.random.Generator) -> Probed:
             yield direction, FINE / 10 * shares.min() if shares.all() else None, None
         for n, part in enumerate(subject.parts):  # uphill, where the signal is strongest
             for scale in (natural, roomy):
-                is_open = largest(limits[part]) > RESOLUTION * largest(sizes[part]) > 0
-                if is_open and reached[n] > RESOLUTION:
+                is_undecided = largest(limits[part]) > RESOLUTION * largest(sizes[part]) > 0
+                if is_undecided and reached[n] > RESOLUTION:
                     direction = np.zeros(point.size)
                     direction[part] = np.copysign(scale[part], claim.gradient[part])
                     yield direction * rng.uniform(0.5, 1, point.size), None, n

@@ -2,8 +2,9 @@
 
 compiled.py   the callable and its cache
 entries.py    makes one program, by the steps below
-mirror.py     makes twins of all that the function reaches: of functions.py, objects.py, and the
-              state.py that it may change. purity.py says what is refused
+mirror.py     makes a twin, a stand-in that is safe to run, of all that the function reaches: code
+              (functions.py), objects (objects.py), and what a step may change (state.py)
+purity.py     says what is refused
 reads.py      the lines that fetch and check the same things on each call, with survey.py
 trace.py      runs the twins on tracers (tracers.py), which record a program (program.py)
 scanning.py   keeps a tg.scan as one op with its rule, from a step that bodies.py traces once and

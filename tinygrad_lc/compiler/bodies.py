@@ -74,9 +74,7 @@ class Body:
         value = ArrayTracer(self.trace.add(INPUT, (), {}, form_of(example)), example)
         if kind != TRACKED:
             return wrap(value) if kind == TENSOR else value
-        node = Input(value)
-        node.is_open = True
-        return wrap(value, node)
+        return wrap(value, Input(value))
 
     def _cut_terms(self, start: int) -> None:
         self.inside, self.terms, outside = set(self.inputs), [], []

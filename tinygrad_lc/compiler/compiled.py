@@ -9,7 +9,7 @@ from tinygrad_lc.compiler.backends import chosen_backend
 from tinygrad_lc.compiler.entries import Entry, entry_for
 from tinygrad_lc.compiler.program import Deviation
 from tinygrad_lc.compiler.runner import MISMATCH, Miss
-from tinygrad_lc.compiler.state import snapshot
+from tinygrad_lc.compiler.state import restorer
 from tinygrad_lc.compiler.trace import MAX_TERMS
 from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.nn.parameter import carry_out
@@ -61,7 +61,7 @@ class Compiled:
 
     def _eagerly(self, miss: Miss, args: Any, kwargs: dict[str, Any]) -> Any:
         self.eager_calls += 1
-        restore = snapshot(miss.holders)
+        restore = restorer(miss.holders)
         try:
             result = self.__wrapped__(*args, **kwargs)  # if the call is wrong, this error says why
             if miss.error is None or isinstance(miss.error, Deviation):

@@ -33,6 +33,7 @@ from tinygrad_lc.compiler.reads import Place
 from tinygrad_lc.compiler.tracers import Role
 from tinygrad_lc.engine.op import Op
 from tinygrad_lc.scopes import recording
+from tinygrad_lc.trees import is_filled
 
 
 class Functions:
@@ -166,7 +167,7 @@ class Functions:
 
         closure = zip(code.co_freevars, function.__closure__ or (), cells, strict=True)
         for n, (variable, cell, new) in enumerate(closure):
-            if cell == CellType():  # not assigned yet
+            if not is_filled(cell):
                 continue
             new.cell_contents = value = cell.cell_contents
             if variable == "__class__":  # for super()

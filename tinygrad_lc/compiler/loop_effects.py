@@ -13,11 +13,11 @@ import numpy as np
 
 from tinygrad_lc.compiler.bodies import frozen
 from tinygrad_lc.compiler.program import CompileError
-from tinygrad_lc.compiler.tracers import ArrayTracer, Tracer
+from tinygrad_lc.compiler.tracers import ArrayTracer, version_of
 from tinygrad_lc.engine.tensor import Tensor, value_of
 from tinygrad_lc.transforms.batched import Batched
 from tinygrad_lc.transforms.scan import Arrays, Step
-from tinygrad_lc.trees import Children, walk
+from tinygrad_lc.trees import Children, is_filled, walk
 
 Buffer = tuple[Any, str]  # what stands behind a module's twin, and the attribute
 
@@ -89,7 +89,7 @@ def _inside(item: Any) -> Children:
         defaults = enumerate([item.__defaults__, item.__kwdefaults__])
         return [*cells, *defaults, *[pair for pair in scope if not pair[0].startswith(("__", "@"))]]
     if kind is CellType:
-        return [(0, item.cell_contents)] if _is_filled(item) else []
+        return [(0, item.cell_contents)] if is_filled(item) else []
     if kind is MethodType:
         return enumerate([item.__func__, item.__self__])
     if kind is functools.partial:
@@ -97,14 +97,6 @@ def _inside(item: Any) -> Children:
     if issubclass(kind, dict):
         return enumerate(item.values())
     return enumerate(item) if issubclass(kind, list | tuple | set) else ()
-
-
-def _is_filled(cell: CellType) -> bool:
-    try:
-        cell.cell_contents  # noqa: B018
-    except ValueError:
-        return False
-    return True
 
 
 def _marks(item: Any) -> list[Any]:
@@ -125,9 +117,10 @@ def _marks(item: Any) -> list[Any]:
 
 
 def _version(item: Any) -> Any:
+    """`version_of`, which under `vmap` is that of the stack of all the samples."""
     while type(item) is Batched and item.batcher.is_open:
         item = item.data
-    return item.current().term if issubclass(type(item), Tracer) else item
+    return version_of(item)
 
 
 def _are_same(before: list[Any], after: list[Any]) -> bool:

@@ -31,7 +31,7 @@ def traced_scan(
     effects = Effects(trace.mirror.state, f, step, len(carries))
     kinds, count = [*map(kind_of, (*carries, *xs))], len(carries)
     while True:
-        body = Body(trace, effects.step, carries, xs, kinds, -reverse)
+        body = Body(trace, effects.step, carries, xs, kinds, first=-1 if reverse else 0)
         if more := effects.more_carries():
             kinds[count:count] = [PLAIN] * len(more)
             carries, count = [*carries, *more], count + len(more)

@@ -195,7 +195,7 @@ def args_of(item: Any, function: Any) -> Any:
     return item.args if is_call else None
 
 
-def value_of(item: Any) -> Any:
+def known_value(item: Any) -> Any:
     """The value of a literal or a constant term, or else None."""
     if type(item) is not Term:
         return item
@@ -249,7 +249,7 @@ def _unsigned(term: Term) -> Term | None:
 def _spread(term: Term) -> Term | None:
     """Zeros plus `g`, which is how a sum's rule copies `g` to a larger shape."""
     zeros, g = args_of(term, operator.add) or args_of(term, np.add) or (None, None)
-    is_zeros = type(value := value_of(zeros)) is np.ndarray and not value.any()
+    is_zeros = type(value := known_value(zeros)) is np.ndarray and not value.any()
     if not (is_zeros and getattr(g, "dtype", None) == term.dtype and type(g) is Term):
         return None
     spread = call(np.broadcast_to, g, term.shape)
@@ -262,7 +262,7 @@ def _unchanged(term: Term) -> Any:
     function, args = term.function, term.args
     if function in (operator.mul, operator.truediv, operator.pow):
         for kept, other in [args, args[::-1]] if function is operator.mul else [args]:
-            if type(kept) is Term and np.ndim(one := value_of(other)) == 0 and one == 1:
+            if type(kept) is Term and np.ndim(one := known_value(other)) == 0 and one == 1:
                 return kept
     elif not args or type(first := args[0]) is not Term:
         return None

@@ -35,7 +35,8 @@ from tinygrad_lc.compiler.simplify import pruned, with_own_results
 from tinygrad_lc.trees import parts_of
 
 MAX_INLINED = 4  # calls in one expression that becomes part of another
-_HOMES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks", "scipy.special", "math")
+_IN_NUMPY = ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks")
+_HOMES = (*_IN_NUMPY, "scipy.special", "math")  # where a function's public name is looked for
 _RESERVED = {"np", "math", "scipy", "abs", "round", "divmod", "slice", "range", "complex", "int"}
 _RESERVED |= {"float", "bool", "str", "tinygrad_lc", "reversed"}
 _STATEMENTS = (Write, Opaque, Draw, Repeat)
@@ -267,7 +268,7 @@ class Source(Emitter):
             return f"{self._spelled(function.__self__)}.{name}"
         found = (home for home in _HOMES if getattr(sys.modules.get(home), name, 0) is function)
         home = next(found, None) or function.__module__
-        if home != "builtins" and home not in _HOMES[:4]:
+        if home != "builtins" and home not in _IN_NUMPY:
             self.imports.add(f"import {home}")
         prefix = home.replace("numpy", "np") if home in _HOMES else home
         return _identifier(name) if home == "builtins" else f"{prefix}.{name}"

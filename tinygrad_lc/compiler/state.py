@@ -9,13 +9,12 @@ from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 from tinygrad_lc.arrays.conversion import real_array
-from tinygrad_lc.compiler.names import term_of
 from tinygrad_lc.compiler.objects import Attributes
 from tinygrad_lc.compiler.program import UPDATE, CompileError
 from tinygrad_lc.compiler.purity import plain, refuse_change
 from tinygrad_lc.compiler.reads import MISSING, Place
 from tinygrad_lc.compiler.survey import places_in
-from tinygrad_lc.compiler.tracers import Role
+from tinygrad_lc.compiler.tracers import ArrayTracer, Role, version_of
 from tinygrad_lc.engine.graph import Node
 from tinygrad_lc.engine.tensor import Tensor, become, hold, set_gradient, unwrap, value_of
 from tinygrad_lc.nn.modes import check_not_a_worker
@@ -29,11 +28,6 @@ class Change(NamedTuple):
     holder: str  # the tensor or the dict that changes
     target: str  # what to assign to
     value: Any
-
-
-def _version(item: Any) -> Any:
-    """This is another object once the item has been replaced, or written in place."""
-    return term_of(item.current()) if hasattr(type(item), "current") else item
 
 
 class State:
@@ -117,9 +111,9 @@ class _Tensor:
             )
         role = Role.STATE if is_tracked else role
         value = mirror.array(reads.read(f"{place}._value"), name, role)
-        if hasattr(type(value), "current"):
+        if type(value) is ArrayTracer:
             value.flags.writeable = False  # a tensor gets a new array, and its old one stays
-        self.node, self.version = Node(value) if is_tracked else None, _version(value)
+        self.node, self.version = Node(value) if is_tracked else None, version_of(value)
         kind: Any = type(real)
         twin: Any = object.__new__(_with_lazy_gradient(kind))
         self.twin, twin.part = twin, self
@@ -129,13 +123,13 @@ class _Tensor:
 
     @property
     def is_written(self) -> bool:
-        return _version(value_of(self.twin)) is not self.version
+        return version_of(value_of(self.twin)) is not self.version
 
     def gradient(self) -> Any:
         if self.new_gradient is MISSING:
             place = self.mirror.reads.read(f"{self.place}._grad")
             self.new_gradient = self.mirror.admit(place, f"{self.name}.grad", Role.STATE)
-            self.old_gradient = _version(self.new_gradient)
+            self.old_gradient = version_of(self.new_gradient)
         return self.new_gradient
 
     def changes(self) -> Iterator[Change]:
@@ -145,7 +139,7 @@ class _Tensor:
         if self.is_written:
             target = f"{place}._value" + (f" = {self.node_place}.value" if node else "")
             yield Change(self.name, place, target, value)
-        if _version(self.new_gradient) is not self.old_gradient:
+        if version_of(self.new_gradient) is not self.old_gradient:
             yield Change(f"{self.name}.grad", place, f"{place}._grad", self.new_gradient)
 
 
@@ -169,7 +163,7 @@ class _Module(Attributes):
         if not self._is_buffer(name):
             return super().admit(place, name)
         twin = self.mirror.admit(place, f"{self.name}.{name}", Role.STATE)
-        self.versions[name] = _version(twin)
+        self.versions[name] = version_of(twin)
         return twin
 
     def set(self, name: str, value: Any) -> None:
@@ -182,7 +176,7 @@ class _Module(Attributes):
 
     def changes(self) -> Iterator[Change]:
         for name, version in self.versions.items():
-            if _version(value := self.known[name]) is not version:
+            if version_of(value := self.known[name]) is not version:
                 target = f"{self.place}.training"
                 if name != "training":
                     self.reads.require(f"{name!r} in {self.place}._buffers")
@@ -264,7 +258,7 @@ class _Optimizer(Attributes):
         keys = [*self.reads.values[own]]
         self.reads.require(f"len({own}) == {len(keys)}")
         state = {key: self._entry(self.reads.item(own, key), part.name, key) for key in keys}
-        self.states[parameter] = f"{place}[{part.place}]", {k: _version(state[k]) for k in keys}
+        self.states[parameter] = f"{place}[{part.place}]", {k: version_of(state[k]) for k in keys}
         return state
 
     def _entry(self, place: Place, owner: str, key: str) -> Any:
@@ -311,7 +305,7 @@ class _Optimizer(Attributes):
                 refuse_change(f"adds to or removes from `{self.name}.state`")
             owner = self.mirror.state.tensors[id(parameter)].name
             for key, value in state.items():
-                if _version(value) is not versions.get(key, MISSING):
+                if version_of(value) is not versions.get(key, MISSING):
                     target = f"{place}[{self.reads.literal(key)}]"
                     yield Change(f"{owner}.{key}", place, target, value)
         if self.known["_bundles"]:  # it took a step
@@ -324,7 +318,7 @@ def _as_update(method: Any, *args: Any) -> Any:
         return method(*args)
 
 
-def snapshot(holders: Sequence[Any]) -> Any:
+def restorer(holders: Sequence[Any]) -> Any:
     """A function that puts these tensors and dicts back as they are now."""
     tensors = [(x, *unwrap(x), x.grad) for x in holders if isinstance(x, Tensor)]
     tables = [(x, x.copy()) for x in holders if isinstance(x, dict)]

@@ -43,7 +43,7 @@ from tinygrad_lc.engine.op import Op, Rule
 from tinygrad_lc.engine.tensor import Tensor, value_of
 from tinygrad_lc.engine.walk import walk
 from tinygrad_lc.transforms.scan import Step
-from tinygrad_lc.trees import map_nested, parts_of
+from tinygrad_lc.trees import map_nested, parts_of, same_kind
 
 Function = Callable[..., Any]
 MAX_TERMS = 200_000
@@ -174,7 +174,7 @@ class Trace:
                 )
                 for n, x in enumerate(example)
             ]
-            return getattr(example, "_make", type(example))(parts)
+            return same_kind(example, parts)
         if type(example) in (bool, int, float, complex):
             return Tracer(term, example)
         if term.dtype is None or term.dtype.kind not in "fiubc":

@@ -246,6 +246,11 @@ class ArrayTracer(Tracer, ArrayMethods):
         return record(Method("item"), self, *index)
 
 
+def version_of(item: Any) -> Any:
+    """This is another object once the item has been replaced, or written in place."""
+    return item.current().term if issubclass(type(item), Tracer) else item
+
+
 def _define_operator(function: Any) -> None:
     """Give tracers `x + y`, `y + x` and `x += y`."""
 

@@ -25,13 +25,13 @@ from tinygrad_lc.compiler.simplify import (
     call,
     constant,
     constants_inside,
+    known_value,
     pruned,
     rewritten,
-    value_of,
 )
 from tinygrad_lc.trees import map_nested
 
-SHORT = 4096  # terms in a sum, below which BLAS is as accurate as NumPy's pairwise order
+SHORT_SUM = 4096  # terms in a sum, below which BLAS is as accurate as NumPy's pairwise order
 FOLDED = 2**14  # entries in a constant that is worth keeping between calls
 
 _BLAS = (np.dtype(np.float32), np.dtype(np.float64))
@@ -56,7 +56,7 @@ def _folded(term: Term) -> Term | None:
     limit = 512 if type(term.function) is Write else FOLDED  # each folded write is a copy
     if math.prod(term.shape) > limit or any(t.function is not CONSTANT for t in term.operands):
         return None
-    args, kwargs = map_nested(value_of, (term.args, term.kwargs))
+    args, kwargs = map_nested(known_value, (term.args, term.kwargs))
     try:
         with np.errstate(all="raise"):
             return constant(term.function(*args, **kwargs))
@@ -78,11 +78,11 @@ def _sum(term: Term) -> Term | None:
     if function is np.sum and x.shape and x.form.order:
         factors = args_of(x, operator.mul) or []
         is_product = factors and all(type(t) is Term and t.form == x.form for t in factors)
-        if is_product and not term.shape and count <= 16 * SHORT:
+        if is_product and not term.shape and count <= 16 * SHORT_SUM:
             return call(DOT, *[call(RAVEL, t) for t in factors])
-        if count <= SHORT and not term.shape:
+        if count <= SHORT_SUM and not term.shape:
             return call(DOT, call(RAVEL, x), np.ones(count, x.dtype))
-        if count <= SHORT and len(x.shape) == 2 and axis is not None and np.size(axis) == 1:
+        if count <= SHORT_SUM and len(x.shape) == 2 and axis is not None and np.size(axis) == 1:
             ones = np.ones(count, x.dtype)
             total = call(DOT, x, ones) if np.sum(axis) % 2 else call(DOT, ones, x)
             return call(RESHAPE, total, term.shape) if settings["keepdims"] else total

@@ -10,7 +10,7 @@ import numpy as np
 
 from tinygrad_lc.arrays.dispatch import op
 from tinygrad_lc.engine.graph import Array
-from tinygrad_lc.safety.careful import selects
+from tinygrad_lc.safety.idle import selects
 
 Pair = tuple[int, int]
 Padding = tuple[Pair, Pair]  # (top, bottom), (left, right)

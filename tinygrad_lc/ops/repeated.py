@@ -15,7 +15,7 @@ from tinygrad_lc.arrays.dispatch import op
 from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array, Node
 from tinygrad_lc.engine.walk import walk
-from tinygrad_lc.safety.careful import running_walk
+from tinygrad_lc.safety.kinks import running_walk
 
 REPEATED = (
     "There is no gradient through a repeated {what}, or one too close to its neighbour for "

@@ -13,7 +13,7 @@ from tinygrad_lc.engine.ops import relu
 from tinygrad_lc.engine.tensor import wrap
 from tinygrad_lc.ops.dtypes import as_array
 from tinygrad_lc.ops.shortcuts import zero_where
-from tinygrad_lc.safety.careful import selects
+from tinygrad_lc.safety.idle import selects
 
 selects(relu)
 

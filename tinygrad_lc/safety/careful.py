@@ -21,12 +21,17 @@ from tinygrad_lc.engine.tensor import value_of
 from tinygrad_lc.engine.walk import call_rule
 from tinygrad_lc.places import location
 from tinygrad_lc.safety.gradients import check_not_freed, describe_rule
-from tinygrad_lc.safety.idle import Care, Gradients, is_finite, is_float, selects
-from tinygrad_lc.safety.kinks import is_crossed, kink, limit, marked, named_after, running_walk
+from tinygrad_lc.safety.idle import Care, Gradients, is_finite, is_float
+from tinygrad_lc.safety.kinks import (
+    is_crossed,
+    limit,
+    marked,
+    named_after,
+    on_kink,
+    running_walk,
+)
 from tinygrad_lc.safety.limits import Place, find_limits
 from tinygrad_lc.safety.nearby import DIRECTIONS, Nearby
-
-__all__ = ["Contribution", "careful_walk", "running_walk", "selects", "supervise"]
 
 
 class Contribution(NamedTuple):
@@ -91,7 +96,7 @@ def careful_walk(
     walked = set(order)
     ends = {node for node in order if walked.isdisjoint(node.parents)}
     watched = ends | {node for node in order if node in keep}
-    marks = [node for node in order if node.op is kink and is_crossed(node, walked)]
+    marks = [node for node in order if is_crossed(node, walked)]
     attempt = _Attempt(Care(order, seeds), watched, call_rule, {})
     try:
         attempt.run()
@@ -152,9 +157,9 @@ class _Attempt:
 def _look_nearby(first: _Attempt, ends: set[Node], marks: list[Node]) -> _Attempt:
     order, seeds = first.care.order, first.care.seeds
     nearby = Nearby(order, on_tensors=any(map(is_tracked, first.gradients.values())))
-    through_all = Care(order, seeds, beside=lambda mark: mark.args[3] & (mark in marks))
+    through_all = Care(order, seeds, beside=lambda mark: on_kink(mark) & (mark in marks))
     crossed = {
-        mark: mark.args[3]
+        mark: on_kink(mark)
         & through_all.used[mark]
         & ~nearby.still(mark.parents[2])
         & ~nearby.still(mark.settings["upstream"])
@@ -162,7 +167,7 @@ def _look_nearby(first: _Attempt, ends: set[Node], marks: list[Node]) -> _Attemp
     }
 
     def beside(mark: Node) -> Array:
-        return crossed.get(mark, np.False_) if mark in nearby.walked else mark.args[3]
+        return crossed.get(mark, np.False_) if mark in nearby.walked else on_kink(mark)
 
     care = Care(order, seeds, nearby.still, beside)
     second = _Attempt(care, first.keep, first.call_rule, {}).run()
@@ -207,9 +212,7 @@ def has_nan(array: Array) -> bool:
 def _report_nan(culprit: Contribution | None, order: list[Node], seeds: Gradients) -> None:
     message = "The gradient is NaN"
     walked = set(order)
-    marks = [
-        node for node in order if node.op is limit or (node.op is kink and is_crossed(node, walked))
-    ]
+    marks = [node for node in order if node.op is limit or is_crossed(node, walked)]
     if mark := next((mark for mark in marks if mark.name), None):
         message += (
             f" in a second derivative through {mark.name} "

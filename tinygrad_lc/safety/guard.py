@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.conversion import is_tracked, read_only
+from tinygrad_lc.arrays.conversion import as_it_is_now, is_tracked, read_only
 from tinygrad_lc.arrays.objects import Kept
 from tinygrad_lc.arrays.standins import note_definition
 from tinygrad_lc.engine.hooks import interpreter
-from tinygrad_lc.engine.tensor import Tensor, unwrap, value_of, wrap
+from tinygrad_lc.engine.tensor import Tensor, value_of
 from tinygrad_lc.places import is_ours
 from tinygrad_lc.trees import leaves, map_leaves, same_kind
 
@@ -25,9 +25,7 @@ def guarded_version(function: Callable[..., Any]) -> Callable[..., Any]:
     def shield(item: Any, for_array: Callable[[np.ndarray], np.ndarray]) -> Any:
         if isinstance(item, tuple | list):
             return same_kind(item, [shield(part, for_array) for part in item])
-        if isinstance(item, Tensor):
-            return wrap(*unwrap(item))
-        return for_array(item) if type(item) is np.ndarray else item
+        return for_array(item) if type(item) is np.ndarray else as_it_is_now(item)
 
     def as_plain(result: Any) -> Any:
         if not isinstance(result, Tensor):

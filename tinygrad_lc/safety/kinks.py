@@ -31,7 +31,7 @@ def kink_at_zero(op: Op, slope: Rule) -> None:
 
 @Op
 def kink(value: Array, beside: Array, x: Array, where: Array, *, upstream: Node) -> Array:
-    """`value`, which `where` holds stands for `beside` at a kink in `x`."""
+    """`value`. At the entries `where`, `x` is on a kink, and `beside` is the formula next to it."""
     return value
 
 
@@ -57,9 +57,17 @@ def _(g: Array, out: Array, value: Any, beside: Any, x: Any, where: Any, *, upst
 kink.elementwise = True
 
 
-def is_crossed(mark: Node, walked: Container[Node]) -> bool:
-    """Whether a walk moves both the kink's argument and its upstream. Else the table holds."""
-    return mark.parents[2] in walked and mark.settings["upstream"] in walked
+def on_kink(mark: Node) -> Array:
+    """Which of a mark's entries are at the kink: its `where`."""
+    return mark.args[3]
+
+
+def is_crossed(node: Node, walked: Container[Node]) -> bool:
+    """Whether this is a mark, and a walk moves both its `x` and its upstream.
+
+    If only one of them moves, the rule's convention at the kink holds.
+    """
+    return node.op is kink and node.parents[2] in walked and node.settings["upstream"] in walked
 
 
 def marked(value: Array, beside: Array, x: Array, where: Array, upstream: Array) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 from tinygrad_lc.engine.graph import Array, Node
 from tinygrad_lc.engine.tensor import value_of
 from tinygrad_lc.safety.idle import Care, Gradients
+from tinygrad_lc.safety.kinks import on_kink
 from tinygrad_lc.safety.nearby import Direction, Nearby
 
 # A node's whole gradient, or what its rule returns for the argument at a position.
@@ -86,7 +87,7 @@ def _sample(
         [copies[node] for node in care.order],
         seeds,
         still=lambda copy: care.still(originals[copy]),
-        beside=lambda mark: mark.args[3],
+        beside=on_kink,
     )
     seen: dict[Place, Array] = {}
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from tinygrad_lc.engine.graph import Array, Node, ancestors
 from tinygrad_lc.safety.idle import Mask, is_float
-from tinygrad_lc.safety.kinks import is_crossed, kink, limit
+from tinygrad_lc.safety.kinks import is_crossed, kink, limit, on_kink
+from tinygrad_lc.trees import is_named_tuple, same_kind
 
 
 class Direction(NamedTuple):
@@ -27,7 +28,7 @@ class Nearby:
 
     def __init__(self, order: list[Node], on_tensors: bool) -> None:
         self.walked = set(order)
-        self.crossed = {node for node in order if node.op is kink and is_crossed(node, self.walked)}
+        self.crossed = {node for node in order if is_crossed(node, self.walked)}
         # A gradient that is differentiated in its turn must hold as the outer inputs move, too.
         is_nested = on_tensors or any(node.op in (kink, limit) for node in order)
         self.nodes = (ancestors(order) if is_nested else order)[::-1]
@@ -90,7 +91,7 @@ class Nearby:
     @cached_property
     def _still(self) -> dict[Node, Array]:
         def beside(mark: Node) -> Any:
-            return mark.args[3] & (mark not in self.walked or mark in self.crossed)
+            return on_kink(mark) & (mark not in self.walked or mark in self.crossed)
 
         nodes = self._floats
         rng = np.random.default_rng(0)
@@ -177,9 +178,9 @@ def _without_swallowed(still: dict[Node, Array]) -> dict[Node, Array]:
 
 
 def _wide(value: Any) -> Any:
-    if type(value) is not tuple and not hasattr(value, "_fields"):
+    if type(value) is not tuple and not is_named_tuple(type(value)):
         return value.astype(np.float64) if is_float(value) and value.itemsize < 8 else value
-    return getattr(value, "_make", tuple)(map(_wide, value))
+    return same_kind(value, map(_wide, value))
 
 
 def _wide_settings(node: Node) -> dict[str, Any]:

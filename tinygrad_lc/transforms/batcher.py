@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tinygrad_lc.arrays.conversion import is_tracked, read_only
+from tinygrad_lc.arrays.conversion import as_it_is_now, is_tracked, read_only
 from tinygrad_lc.arrays.objects import has_state
 from tinygrad_lc.arrays.results import pick
 from tinygrad_lc.arrays.sparse import dense
@@ -66,7 +66,8 @@ class Batcher:
         """As `run`, for the whole function or for one step of its scan, which began at `start`."""
         token = interpreter.set(self)
         try:
-            out = map_leaves(_up_to_date, f(*map(self._enter, stacks)))
+            # A view may have ops to run again, which it must do while the samples are there.
+            out = map_leaves(as_it_is_now, f(*map(self._enter, stacks)))
             if self.must_loop:
                 raise NeedsLoop
             interpreter.set(self.outer)
@@ -261,11 +262,6 @@ def at_once(f: Function, stacks: list[Array]) -> Any:
 
 def _has_stack(arguments: Any) -> bool:
     return Stack in map(type, parts_of(arguments))
-
-
-def _up_to_date(leaf: Any) -> Any:
-    """A view may have ops to run again, which it must do while the samples are there."""
-    return wrap(*unwrap(leaf)) if isinstance(leaf, Tensor) else leaf
 
 
 def _stack(results: tuple[Any, ...]) -> Array:

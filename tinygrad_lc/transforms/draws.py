@@ -3,7 +3,7 @@
 import functools
 import random
 from collections.abc import Iterator
-from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from tinygrad_lc import randomness
 from tinygrad_lc.arrays.operands import IMMUTABLE
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.places import is_library, is_ours
-from tinygrad_lc.trees import walk
+from tinygrad_lc.trees import closure_of, walk
 
 # Code that names one of these makes a source of its own, which cannot be watched from outside.
 MAKERS = {"default_rng", "Generator", "RandomState", "Random", "SystemRandom", "spawn"}
@@ -76,8 +76,7 @@ class Draws:
                     yield member
 
     def _read_by(self, function: FunctionType) -> Iterator[Any]:
-        cells = [cell for cell in function.__closure__ or () if cell != CellType()]
-        read = [cell.cell_contents for cell in cells]
+        read = list(closure_of(function).values())
         if not (is_ours(function) or is_library(function.__globals__.get("__name__", ""))):
             self._names |= (names := _names_in(function.__code__))
             read += map(function.__globals__.get, names)

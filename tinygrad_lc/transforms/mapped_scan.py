@@ -25,7 +25,7 @@ from tinygrad_lc.trees import leaves
 
 
 def mapped_scan(
-    batcher: Any, step: Step, carries: Arrays, xs: Arrays, *how: Any
+    batcher: Any, step: Step, carries: Arrays, xs: Arrays, *options: Any
 ) -> tuple[Arrays, Arrays]:
     graph = Enclosure(batcher, next_number(), {})
     # From this age on, each sample may be asked for its own gradient of what all of them share.
@@ -54,7 +54,7 @@ def mapped_scan(
 
     with batcher.stepping_out():
         xs = [np.swapaxes(graph.entry(x), 0, 1) if is_mapped[n] else x for n, x in enumerate(xs)]
-        last, ys = batcher.outer.scan(step_of_stacks, [*map(graph.entry, carries)], xs, *how)
+        last, ys = batcher.outer.scan(step_of_stacks, [*map(graph.entry, carries)], xs, *options)
         results = graph.closed([*last, *[np.swapaxes(y, 0, 1) for y in ys]])
     return results[: len(last)], results[len(last) :]
 

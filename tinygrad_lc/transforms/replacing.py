@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays.conversion import as_it_is_now
 from tinygrad_lc.engine.graph import ancestors, next_number
 from tinygrad_lc.engine.op import Op
 from tinygrad_lc.engine.tensor import Tensor, hold, node_of, peek, unwrap, wrap
@@ -71,7 +72,7 @@ def call_with(replacements: Mapping[Tensor, Any], f: Callable[..., Any], *args: 
         with turns:
             while rivals := {p.link.call for p in replacements if is_replaced(p)} - {*_calls.get()}:
                 _wait_for(rivals, replacements)
-            new = {p: _as_it_is_now(x) for p, x in replacements.items()}
+            new = {p: as_it_is_now(x) for p, x in replacements.items()}
             for parameter, (value, node) in zip(new, map(unwrap, new.values()), strict=True):
                 guard = guards[parameter] = _Guard(parameter, call)
                 parameter.link = guard
@@ -79,7 +80,7 @@ def call_with(replacements: Mapping[Tensor, Any], f: Callable[..., Any], *args: 
                     guard.node.tensor = guard.catch_up  # or backward() would pass it over
                 # In another array object, by which a view knows that it is out of date.
                 hold(parameter, value.view() if type(value) is np.ndarray else value, node)
-        result = map_leaves(_as_it_is_now, f(*args))
+        result = map_leaves(as_it_is_now, f(*args))  # it may be a parameter, or a view of one
     finally:
         with turns:
             for parameter, guard in guards.items():
@@ -101,11 +102,6 @@ def _wait_for(rivals: set[int], parameters: Mapping[Tensor, Any]) -> None:
 
     if not turns.wait_for(have_left, PATIENCE):
         raise RuntimeError(_IN_USE)
-
-
-def _as_it_is_now(item: Any) -> Any:
-    """For a parameter, or a view of one, that is about to stand for something else."""
-    return wrap(*unwrap(item)) if isinstance(item, Tensor) else item
 
 
 def _with_rules_inside(op: Op, replacements: Mapping[Tensor, Any]) -> Op:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.conversion import LostGradientError, is_tracked, real_array
+from tinygrad_lc.arrays.conversion import LostGradientError, as_it_is_now, is_tracked, real_array
 from tinygrad_lc.arrays.results import results_of
 from tinygrad_lc.engine.graph import Array, Node, ancestors, is_recording, next_number
-from tinygrad_lc.engine.tensor import Tensor, node_of, unwrap, value_of, wrap
+from tinygrad_lc.engine.tensor import Tensor, node_of, value_of, wrap
 from tinygrad_lc.engine.walk import call_rule, walk
 from tinygrad_lc.safety.careful import supervise
 from tinygrad_lc.safety.kinks import mark_kinks
@@ -26,7 +26,10 @@ class Input(Node):
     """Where a transform's argument enters the graph. It is open while the function runs."""
 
     __slots__ = ("is_open",)
-    is_open: bool
+
+    def __init__(self, value: Array, is_open: bool = True) -> None:
+        super().__init__(value)
+        self.is_open = is_open
 
 
 class Run:
@@ -93,7 +96,6 @@ class Run:
         value = real_array(primal.numpy() if isinstance(primal, Tensor) else primal)
         value = value.astype(value.dtype if value.dtype.kind == "f" else np.float64)
         node = Input(value[()] if np.isscalar(primal) else value)
-        node.is_open = True
         self.inputs.append(node)
         return wrap(node.value, node)
 
@@ -129,16 +131,20 @@ class Run:
             return self.release(self.out)
         return map_leaves(lambda out: value_of(out).copy(), self.out)
 
-    def pull(self, cotangents: Sequence[Array]) -> list[Array]:
-        """One gradient for each input leaf, from one cotangent (or None) for each output leaf."""
+    def order_and_seeds(self, cotangents: Sequence[Array]) -> tuple[list[Node], dict[Node, Array]]:
+        """The nodes that a walk from these cotangents goes through, and what it starts with."""
         seeds: dict[Node, Array] = {}
         for out, g in zip(leaves(self.out), cotangents, strict=True):
             if g is not None and (node := node_of(out)) in self.reached:
                 seeds[node] = seeds[node] + g if node in seeds else g
+        return [node for node in ancestors(seeds, self.start) if node in self.reached], seeds
+
+    def pull(self, cotangents: Sequence[Array]) -> list[Array]:
+        """One gradient for each input leaf, from one cotangent (or None) for each output leaf."""
+        order, seeds = self.order_and_seeds(cotangents)
         on_tensors = is_recording.get() and (
             self.is_nested or any(isinstance(g, Tensor) for g in seeds.values())
         )
-        order = [node for node in ancestors(seeds, self.start) if node in self.reached]
         found = supervise(
             walk, order, seeds, set(self.inputs), lifting() if on_tensors else call_rule
         )
@@ -202,7 +208,7 @@ def _lift(value: Array, node: Node | None) -> Array:
 
 def _as_tensor(result: Any) -> Tensor:
     if isinstance(result, Tensor):
-        return wrap(*unwrap(result)) if result.link else result
+        return as_it_is_now(result) if result.link else result
     return wrap(real_array(result).copy()[()])
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.arrays.conversion import real_array
+from tinygrad_lc.arrays.conversion import as_it_is_now, real_array
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.hooks import interpreter
-from tinygrad_lc.engine.tensor import Tensor, unwrap, wrap
+from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.trees import leaves, map_leaves, walk, with_leaves
 
 Arrays = list[Array]
@@ -109,7 +109,7 @@ def _is_python_number(item: Any) -> bool:
 def _own(item: Any) -> Array:
     """The same value, out of reach of a later write to the original."""
     if isinstance(item, Tensor):
-        return wrap(*unwrap(item))
+        return as_it_is_now(item)
     array = real_array(item)
     return array.copy() if array.ndim else array[()]
 
