@@ -44,6 +44,16 @@ def test_every_part_is_on_the_map():
     assert set(map(part_of, FILES)) == set(LAYERS)
 
 
+@pytest.mark.parametrize(
+    "folder",
+    ["engine", "arrays", "safety", "transforms", "compiler", "compiler/native", "check", "stepper"],
+)
+def test_a_folders_own_map_names_just_its_files(folder):
+    opening = ast.get_docstring(FILES[f"{folder}/__init__".replace("/", ".")])
+    files = {path.name for path in (PACKAGE / folder).glob("[a-z]*.py")}
+    assert set(re.findall(r"(?<![\w/])\w+\.py\b", opening)) == files
+
+
 def test_imports_point_towards_the_engine():
     wrong = [
         (module, imported)

@@ -69,6 +69,11 @@ def shaped_like(like: Tensor, data: Any, what: str) -> np.ndarray:
     return array.astype(like.dtype)
 
 
+def is_integer(item: Any) -> bool:
+    """Whether it can be an index or an axis. True cannot: as an index, it is a mask."""
+    return type(item) is int or isinstance(item, np.integer)
+
+
 def read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False

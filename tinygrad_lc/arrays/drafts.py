@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lc.arrays.assembly import assemble
+from tinygrad_lc.arrays.conversion import is_integer
 from tinygrad_lc.arrays.views import View
 from tinygrad_lc.engine import hooks
 from tinygrad_lc.engine.graph import Array, Node, current_stage, is_recording, next_number
@@ -143,12 +144,8 @@ def _join_indices(read: Node) -> None:
     row = read.parents[0]
     if row and row.op is read.op and not row.freed:
         outer, inner = row.args[1:], read.args[1:]
-        if all(map(_is_whole, outer)) and all(_is_whole(p) or type(p) is slice for p in inner):
+        if all(map(is_integer, outer)) and all(is_integer(p) or type(p) is slice for p in inner):
             read.args, read.parents = [*row.args, *inner], [*row.parents, *read.parents[1:]]
-
-
-def _is_whole(part: Any) -> bool:
-    return type(part) is int or isinstance(part, np.integer)  # True is a mask
 
 
 def write(tensor: Tensor, index: Any, given: Any, by_copying: Any) -> None:

@@ -5,6 +5,8 @@ import math
 import textwrap
 from typing import Any, Literal
 
+from tinygrad_lc._text import printable
+
 Status = Literal["passed", "failed", "inconclusive"]
 _VERDICT_LABELS = {"failed": "wrong for", "passed": "right for", "inconclusive": "unsure of"}
 
@@ -68,8 +70,7 @@ class Report:
             "\n".join(line for note in self._notes() for line in _wrapped(note)),
         ]
         text = "\n\n".join(filter(None, blocks))
-        # Names come from the user, and must not be able to steer a terminal.
-        return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+        return "\n".join(map(printable, text.split("\n")))
 
     def _headline(self) -> str:
         start = "Gradient check" + (f" of order {self.order}" if self.order > 1 else "")

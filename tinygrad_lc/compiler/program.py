@@ -29,6 +29,10 @@ class Form(NamedTuple):
     dtype: Any = None
     order: str = ""  # "C" or "F", if it is contiguous
 
+    @property
+    def without_order(self) -> tuple[Any, ...]:
+        return self.kind, self.shape, self.dtype
+
 
 def form_of(value: Any) -> Form:
     if not isinstance(value, np.ndarray | np.generic):
@@ -209,7 +213,7 @@ def require_outline(result: Any, expected: Any) -> None:
 
 
 def outline(result: Any) -> Any:
-    return map_nested(lambda part: form_of(part)[:3], result)
+    return map_nested(lambda part: form_of(part).without_order, result)
 
 
 GUARDS = {require_truth, require_setting, require_no_nan, require_outline}

@@ -283,6 +283,6 @@ def _augmented(term: Term) -> Term | None:
     if is_read(value):
         return target
     parts = args_of(value, operator.add)
-    if parts and is_read(parts[0]) and parts[0].form[:3] == value.form[:3]:
+    if parts and is_read(parts[0]) and parts[0].form.without_order == value.form.without_order:
         return Term(ADD_TO, (target, index, parts[1]), {}, term.form)
     return None

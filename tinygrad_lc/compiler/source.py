@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc._text import printable
 from tinygrad_lc.compiler.emitter import ATOM, Emitter, bounds
 from tinygrad_lc.compiler.names import parameter_names
 from tinygrad_lc.compiler.program import (
@@ -285,7 +286,7 @@ def _heading(term: Term) -> str | None:
     if term.stage == UPDATE:
         return UPDATE
     direction = "backward" if term.is_backward else "forward"
-    stage = "".join(c if c.isprintable() else repr(c)[1:-1] for c in term.stage or "")
+    stage = printable(term.stage or "")
     return f"{direction}: {stage}" if stage else direction
 
 

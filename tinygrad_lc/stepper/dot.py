@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from tinygrad_lc._text import printable
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.scopes import stage
 from tinygrad_lc.stepper.excerpts import number
 from tinygrad_lc.stepper.sections import stages_around
 from tinygrad_lc.stepper.steps import BackwardPass, Step, Variable, parts
-from tinygrad_lc.stepper.text import printable
 
 MAX_ENTRIES = 4  # a larger array is shown by its shape
 MAX_LABEL = 200

@@ -4,8 +4,9 @@ import html
 import textwrap
 from dataclasses import dataclass
 
+from tinygrad_lc._text import printable
 from tinygrad_lc.stepper.names import grouped
-from tinygrad_lc.stepper.text import WIDTH, joined, printable
+from tinygrad_lc.stepper.text import WIDTH, as_text
 
 
 @dataclass
@@ -60,7 +61,7 @@ class Marks:
         lines += [""] * bool(self.advice)
         for paragraph in self.advice:
             lines += textwrap.wrap(printable(paragraph), WIDTH, subsequent_indent="  ")
-        return joined(lines)
+        return as_text(lines)
 
     def _repr_html_(self) -> str:
         """Plain tags, which an untrusted notebook keeps. As code, a $ is not read as maths."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.stepper import text
+from tinygrad_lc._text import printable
 from tinygrad_lc.stepper.layout import MAX_ARGUMENTS, SYMBOLS, Sheet, sheets, shown_positions
 from tinygrad_lc.stepper.names import grouped
 from tinygrad_lc.stepper.page_arrays import Arrays, Row, Table, cells
@@ -54,7 +54,7 @@ class PageData:
 
     def _step(self, step: Step) -> Row:
         positions = shown_positions(step)
-        section = [text.printable(label) for label in step.section]
+        section = [printable(label) for label in step.section]
         return _without_blanks(
             op=step.op,
             statement=step.statement,
@@ -95,7 +95,7 @@ class PageData:
 
     def _variable(self, variable: Variable) -> int:
         def row() -> Row:
-            name, grad = text.printable(variable.name), variable.grad
+            name, grad = printable(variable.name), variable.grad
             return _without_blanks(
                 name=name,
                 bracketed=grouped(name) != name,

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygrad_lc._checks import whole
+from tinygrad_lc._text import printable
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.stepper.layout import SYMBOLS, Box, Sheet, sheets
 from tinygrad_lc.stepper.names import name_of_stage
 from tinygrad_lc.stepper.scattered import Scattered, entries_of
 from tinygrad_lc.stepper.sizes import root_mean_square
 from tinygrad_lc.stepper.steps import BackwardPass, Step, Variable, parts
-from tinygrad_lc.stepper.text import headline, printable
+from tinygrad_lc.stepper.text import headline
 
 MAX_STEPS = 1000
 OPS_IN_A_ROW = 12

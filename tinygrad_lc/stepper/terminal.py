@@ -2,6 +2,7 @@
 
 import re
 
+from tinygrad_lc._text import printable
 from tinygrad_lc.stepper import text
 from tinygrad_lc.stepper.steps import BackwardPass
 from tinygrad_lc.stepper.why import why
@@ -106,16 +107,16 @@ class Cursor:
     def _stages(self) -> str:
         steps = [self.trace[index] for index in self.stage_starts]
         lines = [f"  step {s.index + 1:<5} {' > '.join(s.section)}" for s in steps if s.section]
-        return text.joined(lines) or "There are no stages. Mark some with `with tg.stage(name):`."
+        return text.as_text(lines) or "There are no stages. Mark some with `with tg.stage(name):`."
 
     def _rules(self) -> str:
         if self.at == self.end:
             return "The pass is over, so there is no rule to show. Type b to go back."
         rules = dict.fromkeys(received.rule for received in self.trace[self.at].inputs)
-        return text.joined("\n\n".join(rules).expandtabs(4).split("\n"))
+        return text.as_text("\n\n".join(rules).expandtabs(4).split("\n"))
 
     def _why(self, entry: str) -> str:
         try:
             return str(why(self.trace, entry, ()))
         except (IndexError, TypeError, ValueError) as error:
-            return text.printable(f"{error} Here, type it as: why W[0, 1]")
+            return printable(f"{error} Here, type it as: why W[0, 1]")

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from tinygrad_lc._text import printable
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.stepper.excerpts import Focus, Window, focus_on, number, statistics, subscript
 from tinygrad_lc.stepper.names import grouped
@@ -26,14 +27,7 @@ GAP = " " * 4
 Block = list[str]
 
 
-def printable(text: str) -> str:
-    """Control characters spelled out, so that a name cannot move the cursor or start a line."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def joined(lines: Iterable[str]) -> str:
+def as_text(lines: Iterable[str]) -> str:
     return "\n".join(printable(line).rstrip() for line in lines)
 
 
@@ -81,7 +75,7 @@ def sizes(trace: BackwardPass) -> str:
         )
         label = ": ".join([*step.section[-1:], f"d{grouped(step.name)}"])
         lines.append(f"  step {step.index + 1:<5} {size:>9.3g}  {bar:<{BAR}}  {label}"[:WIDTH])
-    return joined(lines)
+    return as_text(lines)
 
 
 def section_starts(trace: BackwardPass) -> list[int]:
@@ -106,7 +100,7 @@ def describe_step(trace: BackwardPass, step: Step, fold: bool = True) -> str:
         lines += ["", *_describe_input(step, received, focus)]
     if len(listed) < len(step.inputs):
         lines += ["", f"  ... and {counted(len(step.inputs) - len(listed), 'more input')}"]
-    return joined(lines)
+    return as_text(lines)
 
 
 def _is_entrywise(step: Step) -> bool:
@@ -156,7 +150,7 @@ def gradients(trace: BackwardPass, fold: bool = True) -> str:
         lines += _beside({"value": leaf.value, "gradient": leaf.grad}, focus_on(leaf.grad))
     if len(listed) < len(leaves):
         lines += ["", f"... and {len(leaves) - len(listed):,} more in trace.leaves"]
-    return joined(lines)
+    return as_text(lines)
 
 
 def _blocks(title: str, value: Array, focus: Focus) -> list[Block]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tinygrad_lc.stepper.excerpts import number
 from tinygrad_lc.stepper.steps import Step
-from tinygrad_lc.stepper.text import WIDTH, counted, joined
+from tinygrad_lc.stepper.text import WIDTH, as_text, counted
 
 MAX_LISTED = 8
 MAX_ROUTE = 10  # names on one path
@@ -138,7 +138,7 @@ class Why:
         lines += ["", "By path:", *self._describe_paths()]
         if self.notes:
             lines += ["", *self.notes[:MAX_LISTED]]
-        return joined(lines)
+        return as_text(lines)
 
     def _describe_drift(self, drift: Drift) -> list[str]:
         table: list[tuple[str, float | None, str]] = []

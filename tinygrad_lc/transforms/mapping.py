@@ -8,7 +8,7 @@ import numpy as np
 
 from tinygrad_lc import randomness
 from tinygrad_lc.arrays.advice import refuse_keywords
-from tinygrad_lc.arrays.conversion import is_tracked, real_array
+from tinygrad_lc.arrays.conversion import is_integer, is_tracked, real_array
 from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.hooks import interpreter
@@ -32,7 +32,7 @@ def vmap(f: Function, in_axes: Any = 0, out_axes: Any = 0, **unknown: Any) -> Fu
         raise TypeError(f"tg.vmap takes a function, not a {type(f).__name__}: write tg.vmap(f)(x).")
     refuse_keywords("tg.vmap()", unknown)
     for name, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
-        if not all(type(axis) is int or isinstance(axis, np.integer) for axis in leaves(axes)):
+        if not all(map(is_integer, leaves(axes))):
             raise TypeError(
                 f"{name} must be made of whole numbers and None. To give the samples, write "
                 "tg.vmap(f)(x)."

@@ -8,6 +8,6 @@ rules.py     says what each NumPy call means in that language, with elementwise.
 printer.py   a loop nest as LLVM text, through assembler.py
 products.py  a sum of products, likewise
 table.py     a kernel as a table of steps, with a place in memory for each buffer
-runtime.py   the code that runs such a table when Python calls it
+runtime.py   the code that runs such a table when Python calls it, from runtime.ll.in
 machine.py   LLVM, and the addresses of what CPython and NumPy offer
 """

@@ -68,7 +68,10 @@ class Assembler:
         types = [arg.type if type(arg) is Value else arg.rsplit(" ", 1)[0] for arg in args]
         self.declarations.add(f"declare {result} @llvm.{name}({', '.join(types)})")
         call = f"call {result} @llvm.{name}({', '.join(map(str, args))}) #1"
-        return self.lines.append(call) or "" if result == "void" else self.emit(call)  # type: ignore[func-returns-value]
+        if result != "void":
+            return self.emit(call)
+        self.lines.append(call)
+        return ""
 
     def operand(self, position: int) -> str:
         """The address of an operand, which the table gives as a slot and an offset."""

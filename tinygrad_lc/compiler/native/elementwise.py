@@ -10,21 +10,19 @@ from tinygrad_lc.compiler.native.loops import (
     BOOL,
     Call,
     Expr,
-    Store,
     View,
     apply,
     broadcast,
     cast,
     number,
+    views_in,
 )
-from tinygrad_lc.compiler.native.lowering import Lowering
+from tinygrad_lc.compiler.native.lowering import Lower, Lowering
 from tinygrad_lc.compiler.program import (
     OPERATORS,
     Term,
     Write,
 )
-
-Lower = Callable[[Lowering], Any]
 
 
 def is_supported(dtype: np.dtype) -> bool:
@@ -142,7 +140,7 @@ def _dtype_or_kind(item: Any) -> Any:
 
 def _flat(low: Lowering, value: Expr, order: Any) -> View:
     """A value as one number, or else without gaps and in this order."""
-    if not any(any(view.strides) for view in Store(None, value).views()):
+    if not any(any(view.strides) for view in views_in(value)):
         first = low.rearranged(value, lambda x: x[(0,) * x.ndim + (...,)], ())
         return broadcast(low.in_memory(first), value.shape)
     return low.dense(value, order)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lc.arrays.conversion import is_integer
 from tinygrad_lc.compiler.native.loops import (
     BOOL,
     INDEX,
@@ -23,10 +24,6 @@ def _parts(index: Any) -> tuple[Any, ...]:
     return index if type(index) is tuple else (index,)
 
 
-def _is_whole(part: Any) -> bool:
-    return type(part) is int or isinstance(part, np.integer)
-
-
 def _is_array(part: Any) -> bool:
     return type(part) is Term and part.dtype is not None and part.dtype.kind in "iu"
 
@@ -35,7 +32,7 @@ def is_basic(index: Any) -> bool:
     """Whether an index is fixed, and gives a view."""
     is_fixed = Term not in map(type, parts_of(index))
     return is_fixed and all(
-        _is_whole(part) or part is None or part is ... or type(part) is slice
+        is_integer(part) or part is None or part is ... or type(part) is slice
         for part in _parts(index)
     )
 
@@ -51,7 +48,7 @@ def entries(low: Lowering, base: View, index: Any) -> tuple[Any, Expr | None]:
         return viewed(base, lambda x: x[index]), None
 
     # Once one part is an array, whole numbers count as arrays too. First apply the other parts.
-    places = [n for n, part in enumerate(index) if _is_array(part) or _is_whole(part)]
+    places = [n for n, part in enumerate(index) if _is_array(part) or is_integer(part)]
     others = tuple(slice(None) if n in places else part for n, part in enumerate(index))
     is_all = all(part is ... or part == slice(None) for part in others)  # and it may be vast
     view: Any = base if is_all else viewed(base, lambda x: x[others])

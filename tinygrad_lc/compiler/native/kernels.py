@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lc.compiler.native.loops import Buffer, View
-from tinygrad_lc.compiler.native.lowering import Lowering
-from tinygrad_lc.compiler.native.rules import Lower, is_view, rule_for
+from tinygrad_lc.compiler.native.loops import Buffer, View, extent
+from tinygrad_lc.compiler.native.lowering import Lower, Lowering
+from tinygrad_lc.compiler.native.rules import is_view, rule_for
 from tinygrad_lc.compiler.native.table import link
 from tinygrad_lc.compiler.program import (
     CONSTANT,
@@ -56,7 +56,7 @@ class Kernel:
 
 def _addressable(term: Term, arg: Any) -> Any:
     """An argument whose entries lie at whole multiples of their size."""
-    if form_of(arg)[:3] != term.form[:3]:
+    if form_of(arg).without_order != term.form.without_order:
         raise Deviation
     if type(arg) is not np.ndarray:
         return arg
@@ -68,9 +68,8 @@ def _view_of(arg: Any) -> View:
     array = np.asarray(arg)
     pairs = zip(array.shape, array.strides, strict=True)
     strides = tuple(stride // array.itemsize if size > 1 else 0 for size, stride in pairs)
-    reaches = [(size - 1) * stride for size, stride in zip(array.shape, strides, strict=True)]
-    before = -sum(reach for reach in reaches if reach < 0)
-    return View(array.shape, array.dtype, Buffer(sum(map(abs, reaches)) + 1), strides, before)
+    span, before = extent(array.shape, strides)
+    return View(array.shape, array.dtype, Buffer(span), strides, before)
 
 
 def with_kernels(program: Program) -> Program:

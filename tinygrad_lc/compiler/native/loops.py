@@ -55,12 +55,26 @@ def parts(expr: Expr | None) -> Iterator[Expr]:
             yield from parts(arg)
 
 
+def views_in(*exprs: Expr | None) -> list[View]:
+    return [part for expr in exprs for part in parts(expr) if type(part) is View]
+
+
+def fetches_in(expr: Expr) -> list[Apply]:
+    return [part for part in parts(expr) if type(part) is Apply and part.operation == "fetch"]
+
+
+def extent(shape: Shape, strides: Shape) -> tuple[int, int]:
+    """How many entries of a buffer a view spans, and how many of those lie before its first."""
+    reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    return sum(map(abs, reaches)) + 1, -sum(reach for reach in reaches if reach < 0)
+
+
 def is_rows(expr: Expr) -> bool:
     """Whether it fetches long runs of entries, which are as quick to read as a copy would be."""
     if type(expr) is not Apply or expr.operation != "fetch":
         return False
     view, at = expr.args
-    offsets = [part for part in parts(at) if type(part) is View]
+    offsets = views_in(at)
     return any(
         size >= LONG_ROW and view.strides[axis] == 1 and not any(x.strides[axis] for x in offsets)
         for axis, size in enumerate(expr.shape)
@@ -106,8 +120,7 @@ def dense_strides(shape: Shape, order: Sequence[int]) -> Shape:
 
 def order_of(expr: Expr) -> list[int]:
     """The axes from outermost to innermost, as the largest array that is read has them."""
-    views = [part for part in parts(expr) if type(part) is View]
-    strides = max((view.strides for view in views), key=np.count_nonzero, default=())
+    strides = max((view.strides for view in views_in(expr)), key=np.count_nonzero, default=())
     order = list(range(len(expr.shape)))
     moving = [axis for axis, stride in enumerate(strides) if stride]
     for place, axis in zip(moving, sorted(moving, key=lambda a: -abs(strides[a])), strict=True):
@@ -140,11 +153,10 @@ def viewed(view: View, function: Callable[[np.ndarray], np.ndarray]) -> Any:
 
     NumPy itself works it out, on untouched bytes that stand for the view's part of the buffer.
     """
-    reaches = [(size - 1) * stride for size, stride in zip(view.shape, view.strides, strict=True)]
-    first = view.offset + sum(reach for reach in reaches if reach < 0)
-    memory = np.empty(sum(map(abs, reaches)) + 1, np.uint8)
+    span, before = extent(view.shape, view.strides)
+    first, memory = view.offset - before, np.empty(span, np.uint8)
     assert 0 <= first <= view.buffer.size - memory.size
-    result = function(np.ndarray(view.shape, np.uint8, memory, view.offset - first, view.strides))
+    result = function(np.ndarray(view.shape, np.uint8, memory, before, view.strides))
     if not np.may_share_memory(result, memory):
         return None
     strides = (
@@ -171,8 +183,7 @@ class Store(NamedTuple):
     adds: bool = False
 
     def views(self) -> list[View]:
-        found = [part for expr in (self.value, self.at) for part in parts(expr)]
-        return [part for part in (*found, self.target) if type(part) is View]
+        return views_in(self.value, self.at, self.target)
 
 
 @dataclass

@@ -24,11 +24,13 @@ from tinygrad_lc.compiler.native.loops import (
     broadcast,
     cast,
     dense_strides,
+    fetches_in,
     is_rows,
     number,
     order_of,
     parts,
     viewed,
+    views_in,
     with_views,
 )
 from tinygrad_lc.compiler.program import CONSTANT, Term
@@ -110,7 +112,7 @@ class Lowering:
     def rearranged(self, value: Expr, function: Callable[..., np.ndarray], shape: Shape) -> Expr:
         """A NumPy function that makes a view. Of a computed value, it is made of each operand."""
         if type(value) is not Apply or math.prod(shape) <= math.prod(value.shape):
-            views = {part: viewed(part, function) for part in parts(value) if type(part) is View}
+            views = {view: viewed(view, function) for view in views_in(value)}
             if None not in views.values():
                 return with_views(value, views.__getitem__, shape)
         return self.rearranged(self.stored(value, range(len(value.shape))), function, shape)
@@ -180,6 +182,9 @@ class Lowering:
         )
 
 
+Lower = Callable[[Lowering], Any]  # adds one term's statements, and gives its value
+
+
 def _size(expr: Expr) -> int:
     return sum(1 for _ in parts(expr))
 
@@ -211,8 +216,7 @@ def _can_join(first: Loop, second: Loop, is_repeated: bool) -> bool:
     ):
         return False
     targets = {store.target.buffer: store.target for store in first.stores if store.target}
-    fetched = [p.args[0] for p in parts(new.value) if type(p) is Apply and p.operation == "fetch"]
-    if any(view.buffer in targets for view in fetched):
+    if any(fetch.args[0].buffer in targets for fetch in fetches_in(new.value)):
         return False
     if is_repeated and not new.value.shape:  # single entries are stored in order
         return first.size + second.size <= MAX_SCALAR_PARTS

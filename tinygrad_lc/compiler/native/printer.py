@@ -11,15 +11,16 @@ from tinygrad_lc.compiler.native.assembler import Assembler, Value, constant, sc
 from tinygrad_lc.compiler.native.loops import (
     BOOL,
     INDEX,
-    Apply,
     Expr,
     Loop,
     Number,
     Shape,
     Store,
     View,
+    fetches_in,
     merged_axes,
     parts,
+    views_in,
     with_views,
 )
 from tinygrad_lc.compiler.native.machine import host
@@ -174,9 +175,9 @@ class _Printer:
 
     def _lanes(self) -> int:
         found = [part for store in self.stores for part in parts(store.value)]
-        offsets = [p.args[1] for p in found if type(p) is Apply and p.operation == "fetch"]
+        offsets = [fetch.args[1] for store in self.stores for fetch in fetches_in(store.value)]
         offsets += [store.at for store in self.stores if store.at]
-        if any(type(p) is View and p.strides[-1] for offset in offsets for p in parts(offset)):
+        if any(view.strides[-1] for view in views_in(*offsets)):
             return 1  # each entry lies somewhere else
         if any(store.at and not store.target.strides[-1] for store in self.stores):  # type: ignore[union-attr]
             return 1  # or all in one place

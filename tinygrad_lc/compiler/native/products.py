@@ -14,7 +14,7 @@ from tinygrad_lc.compiler.native.loops import (
     apply,
     broadcast,
     merged_axes,
-    parts,
+    views_in,
     with_views,
 )
 from tinygrad_lc.compiler.native.lowering import Lowering
@@ -40,7 +40,7 @@ def sum_of_products(low: Lowering, a: Expr, b: Expr, summed: Any, shape: Shape) 
     out = low.new(distinct, a.dtype)
     needed = tuple(size if n in summed else distinct[n] for n, size in enumerate(a.shape))
     a, b, target = _cut(a, needed), _cut(b, needed), broadcast(out, needed)
-    views = [part for x in (target, a, b) for part in parts(x) if type(part) is View]
+    views = views_in(target, a, b)
     merged = dict(zip(views, merged_axes(views), strict=True))
     target = merged[target]
     a, b = (with_views(x, merged.__getitem__, target.shape) for x in (a, b))
@@ -56,7 +56,7 @@ def _cut(x: Expr, shape: Shape) -> Expr:
 
 
 def _moves(x: Expr | None, axis: int) -> bool:
-    return any(part.strides[axis] for part in parts(x) if type(part) is View)
+    return any(view.strides[axis] for view in views_in(x))
 
 
 def _own_shape(x: Expr) -> Shape:

@@ -4,8 +4,17 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from tinygrad_lc.compiler.native.loops import Apply, Buffer, Expr, Repeated, Store, View, viewed
-from tinygrad_lc.compiler.native.lowering import Lowering
+from tinygrad_lc.compiler.native.loops import (
+    Apply,
+    Buffer,
+    Expr,
+    Repeated,
+    Store,
+    View,
+    viewed,
+    views_in,
+)
+from tinygrad_lc.compiler.native.lowering import Lower, Lowering
 from tinygrad_lc.compiler.program import CONSTANT, INPUT, Program, Term, require_outline
 from tinygrad_lc.compiler.tune import folded
 
@@ -14,7 +23,7 @@ _bodies: weakref.WeakKeyDictionary[Any, tuple[Program, dict[Term, Any]] | None]
 _bodies = weakref.WeakKeyDictionary()
 
 
-def rule_for(term: Term, rule_for_term: Callable[[Term], Any]) -> Callable[[Lowering], Any] | None:
+def rule_for(term: Term, rule_for_term: Callable[[Term], Any]) -> Lower | None:
     repeat = term.function
     if repeat not in _bodies:
         body = folded(repeat.body)
@@ -58,7 +67,7 @@ def _carry_over(low: Lowering, carries: list[View], values: list[Any]) -> None:
     buffers, stores = {carry.buffer for carry in carries}, []
 
     def set_aside(value: Expr) -> Expr:
-        reads_a_carry = any(view.buffer in buffers for view in Store(None, value).views())
+        reads_a_carry = any(view.buffer in buffers for view in views_in(value))
         return low.stored(value) if reads_a_carry else value
 
     for carry, value in zip(carries, values, strict=True):

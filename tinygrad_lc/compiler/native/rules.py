@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygrad_lc.compiler.native import elementwise, repeats, windows
-from tinygrad_lc.compiler.native.elementwise import Lower, equal, fits, is_supported, like, negated
+from tinygrad_lc.compiler.native.elementwise import equal, fits, is_supported, like, negated
 from tinygrad_lc.compiler.native.indexing import entries, is_basic, is_lowerable
 from tinygrad_lc.compiler.native.loops import (
     BOOL,
@@ -25,9 +25,10 @@ from tinygrad_lc.compiler.native.loops import (
     is_rows,
     number,
     viewed,
+    views_in,
     with_views,
 )
-from tinygrad_lc.compiler.native.lowering import Lowering
+from tinygrad_lc.compiler.native.lowering import Lower, Lowering
 from tinygrad_lc.compiler.native.products import sum_of_products
 from tinygrad_lc.compiler.program import (
     ADD_TO,
@@ -179,7 +180,7 @@ def _written(term: Term) -> Lower | None:
         old = low.value(target)
         if type(given) is Term and type(old) is View:
             value = low.value(given)
-            if any(view.buffer is old.buffer for view in Store(None, value).views()):
+            if any(view.buffer is old.buffer for view in views_in(value)):
                 low.values[given] = low.stored(value)  # so that the old array is then spare
         out = low.copy_to_change(old)
         view, at = entries(low, out, index)
@@ -195,6 +196,7 @@ def _example(item: Any) -> Any:
 
 # ---- reductions and products
 
+_BY_KEYWORD = ("dtype", "keepdims", "initial")
 _REDUCTIONS = {
     np.sum: "add", np.mean: "add", np.prod: "multiply", np.max: "maximum", np.min: "minimum",
     np.any: "bitwise_or", np.all: "bitwise_and",
@@ -221,9 +223,6 @@ def _reduction(term: Term) -> Lower | None:
         return total
 
     return lower
-
-
-_BY_KEYWORD = ("dtype", "keepdims", "initial")
 
 
 @lowers(np.argmax, np.argmin)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tinygrad_lc import ops
 from tinygrad_lc.compiler.native.loops import Expr, Store, View, broadcast, number, viewed
-from tinygrad_lc.compiler.native.lowering import Lowering
+from tinygrad_lc.compiler.native.lowering import Lower, Lowering
 from tinygrad_lc.compiler.native.products import sum_of_products
 from tinygrad_lc.compiler.program import Term
 from tinygrad_lc.ops.images import NO_PADDING, window_view
@@ -18,7 +18,7 @@ from tinygrad_lc.ops.images import NO_PADDING, window_view
 UNIT = (1, 1)
 
 
-def rule_for(term: Term) -> Callable[[Lowering], Expr] | None:
+def rule_for(term: Term) -> Lower | None:
     lower = _LOWERINGS.get(term.function.function)
     if not lower or list(term.args) != term.operands or term.dtype.kind != "f":
         return None
