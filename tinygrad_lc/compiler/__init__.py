@@ -4,6 +4,7 @@ compiled.py   the callable and its cache
 entries.py    makes one program, by the steps below
 mirror.py     makes a twin, a stand-in that is safe to run, of all that the function reaches: code
               (functions.py), objects (objects.py), and what a step may change (state.py)
+matrices.py   the twin of one of SciPy's sparse matrices
 purity.py     says what is refused
 reads.py      the lines that fetch and check the same things on each call, with survey.py
 trace.py      runs the twins on tracers (tracers.py), which record a program (program.py)
