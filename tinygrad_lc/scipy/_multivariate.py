@@ -33,7 +33,7 @@ class Normal:
             raise ValueError(f"The last axis of x must have length {size}, but x is {x.shape}.")
         rows = offsets.reshape(-1, size)
         factor, log_volume, _, (normals, margin) = _factorised(cov, allow_singular)
-        whitened = np.linalg.solve(factor, rows.T)
+        whitened = ops.solve_triangular(factor, rows.T, lower=True)
         result = -(log_volume + np.sum(whitened * whitened, axis=0)) / 2
         if allow_singular:
             is_off = np.linalg.norm(value_of(rows) @ normals, axis=-1) > margin
