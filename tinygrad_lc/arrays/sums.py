@@ -69,7 +69,9 @@ def _most_repeats(index: Any) -> int:
     if reads <= SHORT or type(first) is not np.ndarray:
         return reads
     # Counting costs less than a float64 copy of an embedding's table.
-    return int(np.unique_counts(first).counts.max()) * (reads // first.size)
+    # Indices that share a bucket count as one, which errs on the safe side.
+    buckets = first.ravel().astype(np.intp, copy=False) & (1 << first.size.bit_length()) - 1
+    return int(np.bincount(buckets).max()) * (reads // first.size)
 
 
 def _running_terms(x: Array, axis: Any) -> int:

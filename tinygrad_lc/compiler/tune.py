@@ -29,6 +29,7 @@ from tinygrad_lc.compiler.simplify import (
     pruned,
     rewritten,
 )
+from tinygrad_lc.ops.shortcuts import SMALL, add_at
 from tinygrad_lc.trees import map_nested
 
 SHORT_SUM = 4096  # terms in a sum, below which BLAS is as accurate as NumPy's pairwise order
@@ -43,7 +44,7 @@ def folded(program: Program) -> Program:
 
 
 def tune(program: Program) -> Program:
-    return pruned(rewritten(program, [_folded, constants_inside, _sum, _method]))
+    return pruned(rewritten(program, [_folded, constants_inside, _sum, _method, _rows_at_once]))
 
 
 def _is_blas(item: Any) -> bool:
@@ -87,6 +88,13 @@ def _sum(term: Term) -> Term | None:
             total = call(DOT, x, ones) if np.sum(axis) % 2 else call(DOT, ones, x)
             return call(RESHAPE, total, term.shape) if settings["keepdims"] else total
     return call(_REDUCERS[function].reduce, x, axis, None, None, settings["keepdims"])
+
+
+def _rows_at_once(term: Term) -> Term | None:
+    if term.function != Write(np.add.at) or len(term.args) != 3 or len(term.shape) < 2:
+        return None
+    is_large = math.prod(getattr(term.args[2], "shape", ())) > SMALL
+    return Term(Write(add_at), term.args, {}, term.form) if is_large else None
 
 
 def _method(term: Term) -> Term | None:

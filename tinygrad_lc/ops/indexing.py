@@ -17,12 +17,12 @@ from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.hooks import interpreter
 from tinygrad_lc.engine.tensor import Tensor, node_of, value_of
 from tinygrad_lc.ops.batching import Stack, aligned, batches, count_samples, stacked
-from tinygrad_lc.ops.shortcuts import add_at
+from tinygrad_lc.ops.shortcuts import add_at, read_at
 
 
 @op
 def getitem(x: Array, *index: Any) -> Array:
-    return x[index]
+    return read_at(x, index)
 
 
 @getitem.backward("x")
@@ -44,7 +44,7 @@ def scatter(*values: Array, indices: list[Any], shape: tuple[int, ...], dtype: A
 
 @scatter.backward("values")
 def _(g: Array, out: Array, *values: Array, indices: list[Any], **_: Any) -> list[Array]:
-    return [g[index] for index in indices]
+    return [read_at(g, index) for index in indices]
 
 
 @op
@@ -127,7 +127,7 @@ def stored_as(value: Any, dtype: Any) -> Array:
 def _read(x: Tensor, index: Any) -> Array:
     if x.link:
         return drafts.read(getitem, x, tuple(_parts(index)))
-    return getitem(x, *_parts(index))
+    return getitem(x, *_parts(index)) if isinstance(index, tuple) else getitem(x, index_part(index))
 
 
 def _is_all(part: Any) -> bool:

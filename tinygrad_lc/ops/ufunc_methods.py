@@ -110,11 +110,16 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any) -> None:
                 "with np.zeros_like(t), or after `import tinygrad_lc.numpy as np`."
             )
         return ufunc.at(a, indices, values_of(b))
-    places = value_of(wrap(np.arange(a.size).reshape(a.shape))[indices])  # as an op, to compile
-    places, values = places.ravel(), np.broadcast_to(b, places.shape).ravel()
-    if ufunc in (np.add, np.subtract):
+    is_sum = ufunc in (np.add, np.subtract)
+    if is_sum and a.ndim and isinstance(indices, np.ndarray) and indices.dtype.kind in "iu":
+        places, shape = indices, a.shape  # whole rows, which need no index for each entry
+        values = np.broadcast_to(b, places.shape + shape[1:])
+    else:
+        places = value_of(wrap(np.arange(a.size).reshape(a.shape))[indices])  # as an op, to compile
+        places, values, shape = places.ravel(), np.broadcast_to(b, places.shape).ravel(), (a.size,)
+    if is_sum:
         dtype = np.result_type(a.dtype, b.dtype)
-        totals = scatter(values, indices=[places], shape=(a.size,), dtype=dtype)
+        totals = scatter(values, indices=[places], shape=shape, dtype=dtype)
         a[...] = ufunc(a, totals.reshape(a.shape))
     elif places.size:
         a.put(*_apply_in_rounds(ufunc, a.ravel(), places, values))
