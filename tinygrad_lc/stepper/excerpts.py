@@ -24,7 +24,7 @@ def focus_on(gradient: Array, down: int | None = None) -> Focus:
         return Focus(())
     shape = gradient.shape
     if isinstance(gradient, Scattered):
-        place = np.append(gradient.places, 0)[np.append(np.abs(gradient.values), 0).argmax()]
+        place = gradient.places[np.abs(gradient.values).argmax()] if gradient.places.size else 0
         rows = np.unique(gradient.places // math.prod(shape[1:]))
     else:
         place = np.abs(gradient).argmax()

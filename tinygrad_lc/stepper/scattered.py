@@ -49,4 +49,4 @@ def entries_of(array: Array, places: np.ndarray) -> np.ndarray:
         return np.asarray(array).flat[places]
     slots = np.searchsorted(array.places, places)
     is_stored = np.append(array.places, -1)[slots] == places
-    return np.where(is_stored, np.append(array.values, 0)[slots], 0)
+    return np.where(is_stored, np.pad(array.values, (0, 1))[slots], 0)
