@@ -14,16 +14,15 @@ settings.register_profile("thorough", max_examples=500, derandomize=False, **COM
 settings.load_profile("quick")  # pytest --hypothesis-profile=thorough searches further
 
 OPTIONAL = {
-    "jax", "llvmlite", "matplotlib", "mpmath", "nbclient", "pandas", "pexpect", "playwright",
-    "pooch", "scipy", "sklearn", "torch",
+    "jax", "llvmlite", "matplotlib", "mpmath", "nbclient", "nbformat", "pandas", "pexpect",
+    "playwright", "pooch", "scipy", "sklearn", "torch",
 }  # fmt: skip
 
 
 def skip_if_a_library_is_missing(report, call):
     """What needs an optional library skips without it, unless REQUIRE_PEERS is set, as in CI."""
     error = call.excinfo.value if report.failed and call.excinfo else None
-    if isinstance(error, pytest.Collector.CollectError):
-        error = error.__cause__
+    error = getattr(error, "__cause__", None) or error  # pytest wraps a failed import
     if isinstance(error, ModuleNotFoundError) and not os.environ.get("REQUIRE_PEERS"):
         library = (error.name or "").partition(".")[0]
         if library in OPTIONAL and not importlib.util.find_spec(library):
