@@ -145,3 +145,19 @@ def test_what_cannot_be_done_says_why():
     for use in (lambda A: A.sum(), lambda A: A * 2, lambda A: A[:2], lambda A: A.nnz):
         with pytest.raises(tg.CompileError, match="`A` is a sparse matrix"):
             tg.compile(use)(A)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_users_op_may_do_anything_with_the_matrix(backend):
+    @tg.op
+    def doubled(x, matrix):
+        return (matrix * 2) @ x
+
+    @doubled.backward("x")
+    def _(g, out, x, matrix):
+        return (matrix * 2).T @ g
+
+    compiled = tg.compile(tg.grad(lambda W, A: np.sum(doubled(W, A) ** 2)), backend)
+    for A in (random_matrix(), random_matrix(1)):
+        assert_allclose(compiled(W, A), 8 * (A.T @ A @ W))
+    assert (compiled.traces, compiled.eager_calls) == (1, 0)

@@ -25,12 +25,17 @@ def matrix_twin(mirror: Any, place: Place, name: str) -> Any:
     tracer = mirror.trace.input(reads.values[ready], Role.ARGUMENT)
     reads.inputs[tracer.term] = ready
     mirror.trace.names.give(tracer.term, name)
-    return MatrixTwin(tracer, type(real), name, flipped=False)
+    return MatrixTwin(tracer, type(real), name)
 
 
-def converted(matrix: Any, dtype: Any) -> Any:
-    """A call of its own, since the back ends take any `.astype` for that of an array."""
-    return matrix.astype(dtype)
+def call_method(matrix: Any, name: str, *args: Any) -> Any:
+    """A call of its own, since the back ends take any other method for that of an array."""
+    return getattr(matrix, name)(*args)
+
+
+def for_users_op(item: Any) -> Any:
+    """An op that stays one call gets a real matrix. As eagerly, that is a copy."""
+    return item.after("copy").tracer if type(item) is MatrixTwin else item
 
 
 class MatrixTwin(StandIn):
@@ -38,24 +43,28 @@ class MatrixTwin(StandIn):
 
     __array_ufunc__ = None  # so that `array @ twin` comes here
 
-    def __init__(self, tracer: Tracer, kind: type, name: str, flipped: bool) -> None:
-        self.tracer, self.flipped, self._kind, self._label = tracer, flipped, kind, name
-        self.shape = tracer.example.shape[:: -1 if flipped else 1]
-        self.dtype, self.ndim = tracer.example.dtype, len(self.shape)
+    def __init__(self, tracer: Tracer, kind: type, label: str) -> None:
+        self.tracer, self._kind, self._label = tracer, kind, label
+        self.shape, self.dtype = tracer.example.shape, tracer.example.dtype
+        self.ndim = len(self.shape)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return self._kind  # so that isinstance() takes the branch that it does eagerly
 
+    def after(self, method: str, *args: Any) -> "MatrixTwin":
+        example = call_method(self.tracer.example, method, *args)
+        term = interpreter.get().add(
+            Opaque(call_method), (self.tracer.term, method, *args), {}, form_of(example)
+        )
+        return MatrixTwin(Tracer(term, example), type(example), self._label)
+
     @property
     def T(self) -> "MatrixTwin":
-        kind = type(self._kind((1, 1)).T)
-        return MatrixTwin(self.tracer, kind, self._label, not self.flipped)
+        return self.after("transpose")
 
     def astype(self, dtype: Any) -> "MatrixTwin":
-        example, args = converted(self.tracer.example, dtype), (self.tracer.term, np.dtype(dtype))
-        term = interpreter.get().add(Opaque(converted), args, {}, form_of(example))
-        return MatrixTwin(Tracer(term, example), self._kind, self._label, self.flipped)
+        return self.after("astype", np.dtype(dtype))
 
     def __matmul__(self, other: Any) -> np.ndarray:
         return matmul(self, plain(other))  # as eagerly, a tracked tensor is refused

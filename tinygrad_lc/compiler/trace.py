@@ -15,6 +15,7 @@ from tinygrad_lc import randomness
 from tinygrad_lc.arrays.conversion import read_only
 from tinygrad_lc.arrays.dispatch import name_of
 from tinygrad_lc.arrays.views import Route
+from tinygrad_lc.compiler.matrices import for_users_op
 from tinygrad_lc.compiler.names import Names, term_of
 from tinygrad_lc.compiler.program import (
     CONSTANT,
@@ -228,6 +229,7 @@ class Trace:
 
     def _as_one_call(self, function: Any, args: Any, settings: dict[str, Any]) -> Any:
         if users := getattr(function, "__wrapped__", None):  # its twin refuses what is impure
+            args, settings = map_nested(for_users_op, (args, settings))
             with self.mirror.for_op() as mirror:
                 _evaluate(Opaque(mirror.twin_of(users)), args, settings)
         return self.record(Opaque(function), tuple(args), settings)

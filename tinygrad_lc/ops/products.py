@@ -17,7 +17,7 @@ from tinygrad_lc.engine.ops import matmul
 from tinygrad_lc.ops.batching import Stack, aligned, batches
 from tinygrad_lc.ops.dtypes import as_array, widened
 from tinygrad_lc.ops.reductions import as_rows
-from tinygrad_lc.ops.sparse_products import with_sparse_matrix
+from tinygrad_lc.ops.sparse_products import sparse_product
 
 
 @op
@@ -92,7 +92,7 @@ def _unless_two_matrices(a: Any, b: Any) -> Op | Implementation | None:
         left, right, size = a.shape, b.shape, a.itemsize and b.itemsize and a.size + b.size
     except AttributeError:  # a list, say, or a sparse matrix, which has no itemsize
         if is_sparse(a) or is_sparse(b):
-            return with_sparse_matrix
+            return sparse_product
         return _unless_two_matrices(as_array(a), as_array(b))
     if size > LONG and left and 0 < len(right) <= 2 and left[-1] == right[0]:
         is_narrow = np.result_type(a.dtype, b.dtype).char in "ef"

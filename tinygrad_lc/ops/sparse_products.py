@@ -47,7 +47,7 @@ def _along(axis: int, x: Array, **settings: Any) -> Array:
 
 
 @Implementation
-def with_sparse_matrix(a: Any, b: Any) -> Array:
+def sparse_product(a: Any, b: Any) -> Array:
     is_on_right = is_sparse(b)
     matrix, x = (b, a) if is_on_right else (a, b)
     if is_sparse(x):
@@ -65,13 +65,16 @@ def with_sparse_matrix(a: Any, b: Any) -> Array:
             f"matmul cannot multiply shapes {left} and {right}. It needs (n, k) and (k, m), with "
             "the same k."
         )
-    if isinstance(matrix, StandIn):
-        stand_in: Any = matrix
-        return _along(axis, x, matrix=stand_in.tracer, transposed=is_on_right != stand_in.flipped)
+    return _along(axis, x, matrix=_as_setting(matrix, x), transposed=is_on_right)
+
+
+def _as_setting(matrix: Any, x: Array) -> Any:
+    """The matrix in a form that is safe until the backward pass, if there may be one."""
+    if issubclass(type(matrix), StandIn):
+        return matrix.tracer
     matrix = ready_to_multiply(matrix)
-    if is_tracked(x) or interpreter.get():  # under vmap, a plain sample may hide a tracked stack
-        matrix = matrix_snapshot(matrix)
-    return _along(axis, x, matrix=matrix, transposed=is_on_right)
+    may_be_tracked = is_tracked(x) or interpreter.get()  # vmap's plain sample may hide a tensor
+    return matrix_snapshot(matrix) if may_be_tracked else matrix
 
 
 @batches(sparse_matmul)
