@@ -35,7 +35,7 @@ TRUSTED = (
     "tinygrad_lc.trees", "tinygrad_lc.scopes", "tinygrad_lc.ops", "tinygrad_lc.losses",
     "tinygrad_lc.scipy",
     "tinygrad_lc.linear.classifiers.svm_loss", "tinygrad_lc.linear.classifiers.softmax_loss",
-    "tinygrad_lc.nn", "tinygrad_lc.optim", "tinygrad_lc._checks",
+    "tinygrad_lc.nn", "tinygrad_lc.optim", "tinygrad_lc._checks", "tinygrad_lc.training.steps",
 )  # fmt: skip
 # The code of these is never looked into. An op that calls one stays one call.
 LIBRARIES = {"scipy", "sklearn", "pandas", "numba", "mpmath", "sympy", "torch", "jax", "jaxlib"}
