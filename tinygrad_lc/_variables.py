@@ -1,4 +1,4 @@
-"""Finding what the user's program calls its arrays, for the stepper and the compiler."""
+"""Finding what the user's program calls its arrays, for the stepper, checker and compiler."""
 
 import bisect
 import dis
@@ -68,6 +68,13 @@ def scopes_of(function: Any) -> list[Mapping[str, Any]]:
     if not inspect.isfunction(function):
         return [{"self": function}]
     return [closure_of(function), function.__globals__]
+
+
+def parameters_of(function: Any) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):  # it has no signature, as many written in C do not
+        return []
 
 
 def assigned_at(call_site: CallSite) -> str | None:

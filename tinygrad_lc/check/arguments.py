@@ -2,13 +2,13 @@
 
 import copy
 import functools
-import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tinygrad_lc._variables import parameters_of
 from tinygrad_lc.arrays.matrices import is_sparse
 from tinygrad_lc.arrays.snapshots import SMALL_BYTES
 from tinygrad_lc.check.subject import NoGradient, Variable, is_float
@@ -242,12 +242,7 @@ def _holds_only(arg: Any, kinds: str) -> bool:
 
 def argument_names(f: Callable[..., Any], count: int) -> list[str]:
     """What the function calls its positional arguments."""
-    try:
-        parameters = list(
-            inspect.signature(f.forward if isinstance(f, Module) else f).parameters.values()
-        )
-    except (TypeError, ValueError):  # some of NumPy's functions have no signature
-        parameters = []
+    parameters = parameters_of(f.forward if isinstance(f, Module) else f)
     names = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
     rest = next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), "args")
     return names[:count] + [f"{rest}[{n}]" for n in range(count - len(names))]

@@ -163,7 +163,6 @@ def _judge_rule(
     node: Node, position: int, g: Any, order: int, rtol: float, rng: np.random.Generator
 ) -> Verdict:
     op = node.op
-    assert op
     # A rule is differentiated with respect to every argument, and not only its own.
     free = [n for n, parent in enumerate(node.parents) if parent and is_float(node.args[n])]
     free = [position, *(n for n in free if n != position and order > 1)]
@@ -201,7 +200,6 @@ def _blame(
     report: Report, node: Node, position: int, found: Verdict, order: int, rng: np.random.Generator
 ) -> None:
     op = node.op
-    assert op
     report.op, report.argument = op.name, op.argument(position)
     report.stage = node.stage.name if node.stage else None
     report.call_location = location(node.call_site)
@@ -242,7 +240,6 @@ def _dropped_path(subject: Traced, point: Vector, rng: np.random.Generator) -> s
     ]
     how = "through .detach(), stop_gradient, .numpy(), .item() or no_grad"
     for node, twin in zip(*graphs, strict=False):
-        assert node.op
         if node.op is not twin.op or node.freed:
             break
         for position, (parent, a, b) in enumerate(

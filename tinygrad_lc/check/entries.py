@@ -12,8 +12,8 @@ from tinygrad_lc.check.slopes import SAFETY, Claim, Line
 from tinygrad_lc.check.subject import Subject, Vector, largest, only
 
 EVERY_ENTRY = 100  # a larger variable is sampled
-SAMPLE = 8
-SHOWN = 5
+SAMPLE = 8  # each of the largest values, of the largest gradients, and at random
+SHOWN = 5  # rows in the report's table
 
 
 @dataclass

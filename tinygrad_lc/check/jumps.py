@@ -13,8 +13,8 @@ from tinygrad_lc.check.subject import EPSILON, Vector, largest, length, random_s
 
 ORDER = 8  # differences of this order hide what is smooth, and leave the jumps
 REACHES = (2.0**-7, 2.0**-4, 0.25, 0.5)  # relative to each entry, so that none changes its sign
-WIDE = 0.25
-MARGIN = 10
+WIDE = 0.25  # from this reach on, a jump on one side is enough
+MARGIN = 10  # the error allowed, as a multiple of a jump's height over the reach
 SHARP = 1e-10  # what is still a jump at this spacing is no steep slope or ripple
 SMALL = 1e-3  # a taller jump, relative to the slope, is part of the function and no solver's error
 

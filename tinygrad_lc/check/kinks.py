@@ -9,9 +9,9 @@ from tinygrad_lc.check.probes import RESOLUTION, natural_sizes
 from tinygrad_lc.check.slopes import Claim, Line
 from tinygrad_lc.check.subject import Vector, largest, only, random_signs
 
-PAIRS = 8
-NUDGE = 1e-7
-SUSPECTS = 4
+PAIRS = 8  # of opposite points at which the gradient is sampled
+NUDGE = 1e-7  # how far off those are, relative to each entry
+SUSPECTS = 4  # single entries that get a line of their own
 
 
 class Objection(NamedTuple):

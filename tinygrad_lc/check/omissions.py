@@ -74,14 +74,12 @@ def _is_mean(node: Node) -> bool:
 def _replayed(run: Run, left_out: list[Node], instead: Callable[..., Any]) -> Vector:
     values: dict[Node | None, Any] = {}
     for node in _in_order(run):
-        assert node.op
         args = [values.get(p, arg) for p, arg in zip(node.parents, node.args, strict=True)]
         values[node] = instead(node, args) if node in left_out else node.op(*args, **node.settings)
     return joined([values.get(node_of(out), value_of(out)) for out in run.out])
 
 
 def _passed_on(node: Node, args: list[Any]) -> Any:
-    assert node.op
     if node.op.elementwise:
         first = next(n for n, parent in enumerate(node.parents) if parent)
         return np.broadcast_to(args[first], node.value.shape)
@@ -97,7 +95,6 @@ def _zeros(node: Node, args: list[Any]) -> Any:
 
 def _with_rule(node: Node, rule: Callable[..., Any]) -> Op:
     """The node's op, with `rule(g, argument)` in place of each of its rules."""
-    assert node.op
     op, arity = object.__new__(Op), node.op.arity
     vars(op).update(vars(node.op))
     op.rules = [lambda g, out, *args, n=n, **_: rule(g, args[n]) for n in range(arity)]

@@ -11,9 +11,9 @@ from tinygrad_lc.check.subject import Subject, Vector, largest, length, only, ra
 
 RESOLUTION = 5e-4  # nothing passes unless an error of 0.1% would have shown
 FINE = 1e-4  # entries known less exactly than this get a line of their own
-ROUNDS = 3
-MANY = 1000
-ONE_BY_ONE = 64
+ROUNDS = 3  # of such lines, at most
+MANY = 1000  # entries in a variable, past which those near 0 are not chased
+ONE_BY_ONE = 64  # the most blurred entries of a variable that are measured singly
 NEGLIGIBLE = 1e-4  # a gradient of 0 has no size to compare with, so this one bound is absolute
 
 

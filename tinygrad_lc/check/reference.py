@@ -155,7 +155,6 @@ def _add_wrong_value(report: Report, subject: Subject, reference: Traced, allowe
 
 def _name(report: Report, omitted: Omission, of: str) -> None:
     report.stage, node, how = omitted
-    assert node.op
     report.call_location = location(node.call_site)
     what = f"the stage {report.stage!r}" if report.stage else f"the {node.op.name} above"
     report.mistake = (

@@ -20,7 +20,7 @@ from tinygrad_lc.check.subject import (
     random_signs,
 )
 
-PAIRS = 4
+PAIRS = 4  # of opposite points around a kink, at most
 FLAT = 1e-12  # a slope known to be below this counts as none
 DISTANCES = (1e-4, 1e-2, 0.3, 1e-7)  # relative; the last is for a domain with little room
 

@@ -1,13 +1,12 @@
 """The user's names for the terms, read from the variables of the running frames."""
 
-import inspect
 import os
 import re
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from tinygrad_lc._variables import variables_in
+from tinygrad_lc._variables import parameters_of, variables_in
 from tinygrad_lc.compiler.program import ASTYPE, Term
 from tinygrad_lc.compiler.tracers import Tracer
 from tinygrad_lc.engine.tensor import Tensor, peek
@@ -82,9 +81,6 @@ def term_of(value: Any) -> Term | None:
 
 def parameter_names(function: Callable[..., Any], args: Any) -> list[str]:
     """The function's own names for its positional arguments, or else those used further in."""
-    try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except (ValueError, TypeError):  # a function written in C, or a Sequential
-        parameters = []
+    parameters = parameters_of(function)
     names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD][: len(args)]
     return names + [(type(arg) is Term and arg.name) or "x" for arg in args[len(names) :]]

@@ -18,7 +18,7 @@ from tinygrad_lc.engine.tensor import Tensor, unwrap, value_of
 from tinygrad_lc.places import location
 
 Shape = tuple[int, ...]
-MANY_ARGUMENTS = 256
+MANY_ARGUMENTS = 256  # from here on, passing them all once for each costs more than the rule
 
 
 def checked_upstream(upstream: Any, result: Tensor, **unknown: Any) -> Array:

@@ -19,7 +19,7 @@ from tinygrad_lc.safety.nearby import Direction, Nearby
 Place = tuple[Node, int | None]
 
 STEPS = 18  # each a fifth of the one before
-ROUGHLY = 100
+ROUGHLY = 100  # times the tolerance, for a limit that rounding keeps from settling closer
 
 
 def find_limits(

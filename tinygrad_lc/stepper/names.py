@@ -105,12 +105,10 @@ class Names:
             candidates += node.stage.constants if node.stage else ()
             matches = (n for n, array in candidates if np.array_equal(array, value, equal_nan=True))
             self._constants[id(value)] = next(matches, None)
-        assert node.op
         role = node.op.argument(position)
         return self._constants[id(value)] or (role if len(role) > 1 else "constant")
 
     def _call(self, node: Node) -> str:
-        assert node.op
         name, count = node.op.name, len(node.args)
         arguments = [self.argument(node, i) for i in range(min(count, MAX_ARGUMENTS))]
         if count > MAX_ARGUMENTS:

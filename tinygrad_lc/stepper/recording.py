@@ -153,7 +153,6 @@ def _record(
 
     steps: dict[Node, Step] = {}
     for node, position, _, returned, fitted, total in observed:
-        assert node.op
         if node not in steps:
             arguments = [argument(node, n) for n in range(len(node.args))]
             copy = Node(node.value, node.op, node.args, node.settings)

@@ -61,7 +61,6 @@ class Slopes:
     """The slopes of one op with respect to one argument. Use it under `np.errstate`."""
 
     def __init__(self, node: Node, position: int) -> None:
-        assert node.op
         self._leaf = Node(node.args[position])
         parents: list[Node | None] = [None] * len(node.args)
         parents[position] = self._leaf
