@@ -14,12 +14,15 @@ from tinygrad_lc import linear, ops
 from tinygrad_lc._checks import number, whole
 from tinygrad_lc._extras import needs_extra
 from tinygrad_lc.engine.tensor import value_of
+from tinygrad_lc.linear import inputs
 
 with needs_extra("sklearn", "tg.sklearn"):
+    from scipy import sparse
     from sklearn.base import BaseEstimator, ClassifierMixin
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.preprocessing import StandardScaler
     from sklearn.utils import check_random_state
+    from sklearn.utils.class_weight import compute_class_weight
     from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_is_fitted, validate_data
     from threadpoolctl import threadpool_limits
@@ -34,11 +37,47 @@ MINIBATCH_STEPS = 700
 # Each part of a minibatch run takes smaller steps than the last, so that the weights settle.
 RATE_SCHEDULE = (1, 1, 1, 0.3, 0.1, 0.03, 0.01)
 
+# From the coefficients and intercept of the prepared columns to those of the user's.
+Restore = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+def _standardised(X: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, Restore]:
+    """Columns of mean 0 and variance 1, and then one of ones."""
+    rows = np.ones((len(X), X.shape[1] + 1))
+    rows[:, :-1] = X
+    scaler = StandardScaler(copy=False)
+    rows[:, :-1] = scaler.fit_transform(rows[:, :-1], sample_weight=counts)
+
+    def restore(coef: np.ndarray, intercept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        coef = coef / scaler.scale_
+        return coef, intercept - coef @ scaler.mean_
+
+    return rows, restore
+
+
+def _as_stored(X: Any) -> tuple[Any, Restore]:
+    """The columns that have entries, and then one of ones.
+
+    Centring would fill the matrix, and scaling would make the rarest words the loudest.
+    """
+    used = np.flatnonzero(np.bincount(X.indices))
+    ones = sparse.csr_array(np.ones((X.shape[0], 1)))
+    rows = sparse.csr_array(sparse.hstack([X[:, used], ones], format="csr"))
+
+    def restore(coef: np.ndarray, intercept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        whole_coef = np.zeros((len(coef), X.shape[1]))
+        whole_coef[:, used] = coef
+        return whole_coef, intercept
+
+    return rows, restore
+
 
 class _Estimator(ClassifierMixin, BaseEstimator):
     _classifier: ClassVar[type[linear.LinearClassifier]]
     _optimum: ClassVar[Callable[..., optimum.Optimum]]
-    compile = True  # for an estimator that was pickled by 0.1.0
+    # For an estimator that was pickled by 0.1.0:
+    compile = True
+    class_weight: Any = None
 
     def __init__(
         self,
@@ -49,6 +88,7 @@ class _Estimator(ClassifierMixin, BaseEstimator):
         random_state: Any = None,
         verbose: bool = False,
         compile: bool = True,
+        class_weight: Any = None,
     ) -> None:
         self.learning_rate = learning_rate
         self.reg = reg
@@ -57,39 +97,53 @@ class _Estimator(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
         self.compile = compile
+        self.class_weight = class_weight
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train from fresh weights. If this raises, an earlier fit is still in place."""
         before = dict(vars(self))
         try:
-            self._fit(X, y)
+            self._fit(X, y, sample_weight)
         except BaseException:
             self.__dict__ = before  # validate_data has already noted the new columns
             raise
         return self
 
-    def _fit(self, X: Any, y: Any) -> None:
-        X, y = validate_data(self, X, y, dtype=FLOATS)
+    def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
+        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=FLOATS)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError(f"y has only one class, {y[0]}. A classifier needs at least two.")
-        rows = np.ones((len(X), X.shape[1] + 1))
-        rows[:, :-1] = X
-        scaler = StandardScaler(copy=False)
-        rows[:, :-1] = scaler.fit_transform(rows[:, :-1])
+        counts = self._row_weights(y, labels, sample_weight)
+        rows, on_given_columns = _as_stored(X) if sparse.issparse(X) else _standardised(X, counts)
 
-        reg = self._reg(len(X))
+        reg, shares = self._reg(counts.sum()), counts / counts.mean()
         if self.learning_rate == "auto":
-            W = self._solve(rows, labels, reg)
+            W = self._solve(rows, labels, shares, reg)
         else:
-            W = self._descend(rows.astype(X.dtype, copy=False), labels, reg).astype(np.float64)
+            rows = rows.astype(X.dtype, copy=False)
+            W = self._descend(rows, labels, shares, reg).astype(np.float64)
         if len(self.classes_) == 2:  # scikit-learn keeps one score, for the second class
             W = W[:, 1:] - W[:, :1]
-        self.coef_ = W[:-1].T / scaler.scale_
-        self.intercept_ = W[-1] - self.coef_ @ scaler.mean_
+        self.coef_, self.intercept_ = on_given_columns(W[:-1].T, W[-1])
 
-    def _reg(self, rows: int) -> float:
+    def _row_weights(self, y: np.ndarray, labels: np.ndarray, sample_weight: Any) -> np.ndarray:
+        """How many times each row counts."""
+        counts = inputs.sample_weights(1 if sample_weight is None else sample_weight, len(y))
+        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
+            totals = np.bincount(labels, counts)
+            of_class = totals.mean() / np.where(totals > 0, totals, 1)
+        else:
+            of_class = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
+        return inputs.sample_weights(counts * of_class[labels], len(y))
+
+    def _reg(self, rows: float) -> float:
         if self.reg != "auto":
             return number("reg, unless it is 'auto',", value_of(self.reg))
         # scikit-learn's C=1. Two classes share its one vector w as w / 2 and -w / 2, whose squares
@@ -100,11 +154,13 @@ class _Estimator(ClassifierMixin, BaseEstimator):
         steps = default if self.num_iters is None else self.num_iters
         return whole("num_iters", steps, 1, floats=True)
 
-    def _solve(self, rows: np.ndarray, labels: np.ndarray, reg: float) -> np.ndarray:
+    def _solve(self, rows: Any, labels: np.ndarray, shares: np.ndarray, reg: float) -> np.ndarray:
         limit = self._steps(MAX_SOLVER_STEPS)
         # NumPy and SciPy each bring a BLAS. Used in turns, their waiting threads starve each other.
         with threadpool_limits(1, "blas"):
-            found = type(self)._optimum(rows, labels, reg, limit, self.verbose, self.compile)
+            found = type(self)._optimum(
+                rows, labels, shares, reg, limit, self.verbose, self.compile
+            )
         self.loss_curve_, self.n_iter_ = found.history, len(found.history)
         if not found.reached:
             warnings.warn(
@@ -115,7 +171,7 @@ class _Estimator(ClassifierMixin, BaseEstimator):
             )
         return found.weights
 
-    def _descend(self, rows: np.ndarray, labels: np.ndarray, reg: float) -> np.ndarray:
+    def _descend(self, rows: Any, labels: np.ndarray, shares: np.ndarray, reg: float) -> np.ndarray:
         rate = number("learning_rate, unless it is 'auto',", value_of(self.learning_rate))
         self.n_iter_ = self._steps(MINIBATCH_STEPS)
         model = self._classifier(seed=check_random_state(self.random_state).randint(2**31 - 1))
@@ -130,6 +186,7 @@ class _Estimator(ClassifierMixin, BaseEstimator):
                 len(steps),
                 self.batch_size,
                 self.verbose,
+                sample_weight=shares,
                 compile=self.compile,
             )
         return model.W
@@ -137,7 +194,8 @@ class _Estimator(ClassifierMixin, BaseEstimator):
     def decision_function(self, X: Any) -> np.ndarray:
         """Each class's score. With two classes, one score that is positive for the second."""
         check_is_fitted(self)
-        scores = validate_data(self, X, dtype=FLOATS, reset=False) @ self.coef_.T + self.intercept_
+        X = validate_data(self, X, accept_sparse="csr", dtype=FLOATS, reset=False)
+        scores = X @ self.coef_.T + self.intercept_
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
     def _scores(self, X: Any) -> np.ndarray:

@@ -7,8 +7,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from tinygrad_lc import randomness
+from tinygrad_lc import ops, randomness
 from tinygrad_lc._checks import check_keys, number, whole, working_dtype
+from tinygrad_lc.arrays.matrices import is_sparse
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor, value_of, wrap
 from tinygrad_lc.linear import descent, inputs
@@ -30,17 +31,17 @@ def softmax_loss(W: Any, X: Any, y: Any, reg: float) -> tuple[Array, Array]:
 
 
 def _loss_and_gradient(loss: Loss, W: Any, X: Any, y: Any, reg: Any) -> tuple[Array, Array]:
-    weights = inputs.matrix(W, "W")
+    weights = inputs.weights(W)
     rows = inputs.matrix(X, "X", columns=len(weights))
-    y, strength = inputs.labels(y, len(rows), weights.shape[1]), number("reg", value_of(reg))
+    y, strength = inputs.labels(y, rows.shape[0], weights.shape[1]), number("reg", value_of(reg))
     if any(isinstance(item, Tensor) for item in (W, X, reg)):  # keep their gradients flowing
         W, X = (W if isinstance(W, Tensor) else weights), (X if isinstance(X, Tensor) else rows)
         strength = reg
-    else:
-        W, X = weights, wrap(rows)  # the graph ends with this call, so it needs no copy of X
+    else:  # the graph ends with this call, so it needs no copy of X
+        W, X = weights, rows if is_sparse(rows) else wrap(rows)
 
     def objective(W: Tensor) -> Tensor:
-        return loss(X @ W, y) + strength * np.sum(W * W)
+        return loss(ops.matmul(X, W), y) + strength * np.sum(W * W)
 
     return value_and_grad(objective)(W)
 
@@ -69,15 +70,18 @@ class LinearClassifier:
         batch_size: int = 200,
         verbose: bool = False,
         *,
+        sample_weight: Any = None,
         compile: bool = True,
     ) -> list[float]:
         """Take `num_iters` steps from the present weights, and return the loss before each.
 
-        If this raises, the model is as it was.
+        With `sample_weight`, the mean loss is a weighted one. If this raises, the model is as it was.
         """
         cell = number("learning_rate", value_of(learning_rate)), number("reg", value_of(reg))
         X = self._checked(X)
-        models, run = self._train_copies(X, y, [cell], num_iters, batch_size, verbose, compile)
+        models, run = self._train_copies(
+            X, y, [cell], num_iters, batch_size, verbose, compile, sample_weight
+        )
         if run.failures:
             raise DivergenceError(run.failures[cell])
         self.W, self._random = models[cell].W, models[cell]._random
@@ -85,27 +89,34 @@ class LinearClassifier:
 
     def _train_copies(
         self,
-        X: np.ndarray,
+        X: Any,
         y: Any,
         cells: Sequence[Cell],
         steps: int,
         size: int,
         verbose: bool,
         compile: bool,
+        sample_weight: Any = None,
     ) -> tuple[dict[Cell, Self], descent.Descent]:
         """What this model would become in each cell. It stays as it is."""
         steps = whole("num_iters", steps, 0, floats=True)
         size = whole("batch_size", size, floats=True)
         random = copy.deepcopy(self._random)
         if self.W is None:
-            y = inputs.labels(y, len(X))
+            y = inputs.labels(y, X.shape[0])
             start = INITIAL_SCALE * random.standard_normal((X.shape[1], y.max() + 1))
         else:
             start = self._weights()
-            y = inputs.labels(y, len(X), classes=start.shape[1])
+            y = inputs.labels(y, X.shape[0], classes=start.shape[1])
         start = start.astype(working_dtype(X.dtype))
-        batches = descent.draw_rows(len(X), size, random)
-        run = descent.descend(type(self).loss, start, cells, X, y, batches, steps, verbose, compile)
+        shares = None
+        if sample_weight is not None:
+            shares = inputs.sample_weights(sample_weight, len(y))
+            shares = (shares / shares.mean()).astype(start.dtype)
+        batches = descent.draw_rows(X.shape[0], size, random)
+        run = descent.descend(
+            type(self).loss, start, cells, X, y, shares, batches, steps, verbose, compile
+        )
 
         models = {cell: copy.copy(self) for cell in run.weights}
         for cell, model in models.items():
@@ -121,9 +132,9 @@ class LinearClassifier:
         return descent.predict([self._weights()], self._checked(X))[0]
 
     def _weights(self) -> np.ndarray:
-        return inputs.matrix(self.W, "W")  # users may set it themselves
+        return inputs.weights(self.W)  # users may set it themselves
 
-    def _checked(self, X: Any) -> np.ndarray:
+    def _checked(self, X: Any) -> Any:
         return inputs.matrix(X, columns=None if self.W is None else len(self._weights()))
 
     def state_dict(self) -> dict[str, Any]:
@@ -143,7 +154,7 @@ class LinearClassifier:
                 f"This state is of a {state['classifier']!r}, not of a {name}. Load it into that "
                 "kind of classifier."
             )
-        W = None if state["W"] is None else inputs.matrix(state["W"], "The saved W").copy()
+        W = None if state["W"] is None else inputs.weights(state["W"], "The saved W").copy()
         if self.W is not None and (W is None or W.shape != expected["W"].shape):
             raise ValueError(
                 f"This {name} has weights of shape {expected['W'].shape}, but the state has "

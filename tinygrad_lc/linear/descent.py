@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
+from tinygrad_lc import ops
+from tinygrad_lc.arrays.matrices import is_sparse
 from tinygrad_lc.compiler import Compiled
 from tinygrad_lc.engine.graph import Array, ancestors
 from tinygrad_lc.engine.tensor import node_of, value_of, wrap
@@ -45,21 +47,25 @@ def draw_rows(count: int, batch_size: int, random: np.random.Generator) -> Itera
 @np.errstate(over="ignore", invalid="ignore")  # overflow is looked for, and reported by cell
 @recording(True)  # training works under no_grad too
 def _step(
-    loss: Loss, weights: Array, rates: Array, regs: Array, X: Array, y: Array, rows: Any
+    loss: Loss, weights: Array, rates: Array, regs: Array, X: Any, y: Array, shares: Any, rows: Any
 ) -> tuple[Array, Array]:
     """Each cell's loss on these rows, and its next weights: W - rate * (dW + 2 * reg * W)."""
     cells, classes, features = weights.shape
     batch = X[rows].astype(weights.dtype, copy=False)
-    labels = np.broadcast_to(y[rows], (cells, len(batch))).reshape(-1)
+    samples = batch.shape[0]
+    labels = np.broadcast_to(y[rows], (cells, samples)).reshape(-1)
     # Neither array changes before the walk is done, so `wrap` can spare their copies.
     parameter = wrap(weights.reshape(-1, features))
     parameter.requires_grad = True
-    scores = (parameter @ wrap(batch.T)).reshape(cells, classes, -1).mT.reshape(-1, classes)
+    products = ops.matmul(parameter, batch.T if is_sparse(batch) else wrap(batch.T))
+    scores = products.reshape(cells, classes, -1).mT.reshape(-1, classes)
     sample_losses = loss(scores, labels, reduction="none").reshape(cells, -1)
+    if shares is not None:
+        sample_losses = sample_losses * shares[rows]
 
     # A cell's losses depend on its weights alone. Sending rate / samples back from each of them
     # therefore gives rate * dW for all the cells at once.
-    upstream = np.broadcast_to(rates[:, None] / len(batch), sample_losses.shape)
+    upstream = np.broadcast_to(rates[:, None] / samples, sample_losses.shape)
     root, seed = node_of(sample_losses), checked_upstream(upstream, sample_losses)
     # The bare walk, since backward() would copy the result, and raise for all the cells if one
     # had a NaN. Here that cell's next loss gives it away.
@@ -84,14 +90,18 @@ def descend(
     loss: Loss,
     start: np.ndarray,
     cells: Sequence[Cell],
-    X: np.ndarray,
+    X: Any,
     y: np.ndarray,
+    shares: np.ndarray | None,
     batches: Iterator[Any],
     num_iters: int,
     verbose: bool,
     compile: bool,
 ) -> Descent:
-    """Train a copy of the weights `start` for each cell, dropping the cells that diverge."""
+    """Train a copy of the weights `start` for each cell, dropping the cells that diverge.
+
+    `shares` are the rows' weights in the loss, with a mean of 1.
+    """
     stack = _Stack(start, cells)
     histories: dict[Cell, list[float]] = {cell: [] for cell in cells}
 
@@ -101,18 +111,22 @@ def descend(
     if num_iters:
         stack.drop(np.array([lr * reg >= 1 for lr, reg in cells]), 1, _overshoot)
 
-    is_scattered = X.strides[1] != X.itemsize  # as a DataFrame's rows are
-    X = np.ascontiguousarray(X) if is_scattered else np.asarray(X)
-    step = fastest(compiled_step, compile)
+    is_dense = not is_sparse(X)
+    if is_dense:
+        is_scattered = X.strides[1] != X.itemsize  # as a DataFrame's rows are
+        X = np.ascontiguousarray(X) if is_scattered else np.asarray(X)
+    step = fastest(compiled_step, compile and is_dense)
     # Machine code is quickest if it picks the rows itself. But the compiler copies an argument that
     # is unaligned, and all arguments if the loss fails to compile, so then it gets just the batch.
-    picks_rows = X.flags.aligned and loss in (hinge_loss, cross_entropy)
+    picks_rows = not is_dense or (X.flags.aligned and loss in (hinge_loss, cross_entropy))
 
     with tqdm(
         total=num_iters, desc="Training", delay=BAR_DELAY_SECONDS, disable=not verbose
     ) as bar:
         for iteration, rows in zip(range(1, num_iters + 1), batches, strict=False):
-            batch = (X, y, rows) if picks_rows else (X[rows], y[rows], ...)
+            batch = (X, y, shares, rows)
+            if not picks_rows:
+                batch = (X[rows], y[rows], None if shares is None else shares[rows], ...)
             while stack.cells:  # after a drop, the others take this batch again
                 losses, following = step(
                     loss, stack.weights, stack.learning_rates, stack.regs, *batch
@@ -171,11 +185,11 @@ def _overflow(learning_rate: float, reg: float) -> str:
     )
 
 
-def predict(weights: Sequence[np.ndarray], X: np.ndarray) -> np.ndarray:
+def predict(weights: Sequence[np.ndarray], X: Any) -> np.ndarray:
     """Each model's class for each row of X, as (models, rows), from one pass over X."""
     wide = np.concatenate(weights, axis=1)
-    classes = np.empty((len(weights), len(X)), np.intp)
-    for rows in inputs.row_chunks(len(X), max(wide.shape)):
+    classes = np.empty((len(weights), X.shape[0]), np.intp)
+    for rows in inputs.row_chunks(X.shape[0], wide.shape[1] if is_sparse(X) else max(wide.shape)):
         scores = X[rows] @ wide
         classes[:, rows] = scores.reshape(len(scores), len(weights), -1).argmax(axis=2).T
     return classes

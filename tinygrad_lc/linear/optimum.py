@@ -1,14 +1,15 @@
 """The optimum of a linear classifier's objective, from our derivatives and SciPy's L-BFGS.
 
 Only `tg.sklearn` imports this file, so `tg.linear` does not need SciPy. The data's last column
-is ones, and that row of the weights, the intercept, has no penalty.
+is ones, and that row of the weights, the intercept, has no penalty. `shares` are the rows' weights
+in the loss, with a mean of 1.
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import linalg, optimize, sparse
 from tqdm import tqdm
 
 from tinygrad_lc import ops
@@ -40,7 +41,7 @@ class Optimum(NamedTuple):
 
 def objective(weights: Array, loss: Loss, X: Any, penalties: Array, *targets: Any) -> Array:
     """The mean loss plus the penalty: a pure function, and the only one that is minimised."""
-    return loss(X @ weights, *targets) + np.sum(penalties * weights * weights)
+    return loss(ops.matmul(X, weights), *targets) + np.sum(penalties * weights * weights)
 
 
 def _bends(loss: Loss, scores: Array, contrast: Array, *targets: Any) -> Array:
@@ -53,16 +54,28 @@ compiled_gradient, compiled_bends = Compiled(value_and_grad(objective)), Compile
 
 
 def softmax_optimum(
-    X: Any, y: np.ndarray, reg: float, max_steps: int, verbose: bool, compile: bool
+    X: Any,
+    y: np.ndarray,
+    shares: np.ndarray,
+    reg: float,
+    max_steps: int,
+    verbose: bool,
+    compile: bool,
 ) -> Optimum:
     with _progress(verbose) as bar:
         solver = _Solver(X, y.max() + 1, reg, max_steps, bar, compile)
         # The objective is flat at its optimum, so probabilities are only as close as its root.
-        return solver.result(solver.minimise(cross_entropy, (y,), solver.tolerance / 1000))
+        return solver.result(solver.minimise(_softmax_loss, (y, shares), solver.tolerance / 1000))
 
 
 def hinge_optimum(
-    X: Any, y: np.ndarray, reg: float, max_steps: int, verbose: bool, compile: bool
+    X: Any,
+    y: np.ndarray,
+    shares: np.ndarray,
+    reg: float,
+    max_steps: int,
+    verbose: bool,
+    compile: bool,
 ) -> Optimum:
     """The method of multipliers, since L-BFGS stalls on the hinge's corner.
 
@@ -75,15 +88,15 @@ def hinge_optimum(
         slopes, width, gap, tolerance = np.zeros_like(margins), 1.0, 1.0, 0.01
         while True:
             steps = solver.steps
-            if not solver.minimise(_rounded_hinge, (y, margins, slopes, width), tolerance):
+            if not solver.minimise(_rounded_hinge, (y, shares, margins, slopes, width), tolerance):
                 return solver.result(reached=False)
             scores = X @ solver.weights
             violations = _violations(scores, y, margins)
             slopes = np.clip(slopes + violations / width, 0, 1)
             # slope * violation is nowhere above the hinge, and these weights minimise it (with
             # the penalty). So the optimum lies between the two: this is the duality gap.
-            excess = np.sum(np.maximum(violations, 0) - slopes * violations) / len(y)
-            value = objective(solver.weights, hinge_loss, X, solver.penalties, y)
+            excess = np.sum(shares @ (np.maximum(violations, 0) - slopes * violations)) / len(y)
+            value = objective(solver.weights, _hinge_loss, X, solver.penalties, y, shares)
             previous, gap = gap, excess / solver.size_of(value)
             if gap + tolerance <= solver.tolerance:
                 return solver.result(reached=True)
@@ -94,16 +107,26 @@ def hinge_optimum(
                 width = max(width / 3, NARROWEST_CORNER)
 
 
+def _softmax_loss(scores: Array, y: Array, shares: Array) -> Array:
+    return np.mean(shares * cross_entropy(scores, y, reduction="none"))
+
+
+def _hinge_loss(scores: Array, y: Array, shares: Array) -> Array:
+    return np.mean(shares * hinge_loss(scores, y, reduction="none"))
+
+
 def _violations(scores: Array, y: Array, margins: Array) -> Array:
     return scores - ops.gather(scores, y, keepdims=True) + margins
 
 
-def _rounded_hinge(scores: Array, y: Array, margins: Array, slopes: Array, width: Any) -> Array:
+def _rounded_hinge(
+    scores: Array, y: Array, shares: Array, margins: Array, slopes: Array, width: Any
+) -> Array:
     """The hinge with a parabola of this width for each corner, which has these slopes at 0."""
     shifted = _violations(scores, y, margins) + width * slopes
     curved = np.clip(shifted, 0, width)
-    total = np.sum(curved * (shifted - curved / 2)) / width - width / 2 * np.sum(slopes * slopes)
-    return total / len(y)
+    terms = curved * (shifted - curved / 2) / width - width / 2 * slopes * slopes
+    return np.sum(shares[:, None] * terms) / len(y)
 
 
 def _progress(verbose: bool) -> tqdm:
@@ -140,7 +163,8 @@ class _Solver:
 
     def minimise(self, loss: Loss, targets: tuple[Any, ...], tolerance: float) -> bool:
         """Move the weights to the optimum, and say whether they got there."""
-        X = wrap(self.X)  # it never changes, so no graph needs a copy
+        # It never changes, so no graph needs a copy.
+        X = self.X if sparse.issparse(self.X) else wrap(self.X)
 
         def evaluate(weights: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = self.gradient(weights, loss, X, self.penalties, *targets)
@@ -215,7 +239,8 @@ class _Solver:
             rows = np.flatnonzero(bends.any(axis=1))
             curved = self.X[rows]
             for k, bend in enumerate(self.contrasts[j:] @ bends[rows].T, j):
-                hessian[j, :, k] = curved.T @ (bend[:, None] * curved)
+                block = curved.T @ (curved * bend[:, None])
+                hessian[j, :, k] = block.toarray() if sparse.issparse(block) else block
         square = hessian.reshape(count * columns, -1)
         floor = 1e-12 * square.max() + 1e-6 * self.negligible  # where nothing is curved
         square[np.diag_indices_from(square)] += np.tile(2 * self.penalties[:, 0], count) + floor

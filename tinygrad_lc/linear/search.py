@@ -70,7 +70,7 @@ def grid_search(
     cells = list(itertools.product(_axis(learning_rates, "learning_rates"), _axis(regs, "regs")))
     X = inputs.matrix(X)
     X_val = inputs.matrix(X_val, "X_val", columns=X.shape[1])
-    y, y_val = inputs.labels(y, len(X)), inputs.labels(y_val, len(X_val), name="y_val")
+    y, y_val = inputs.labels(y, X.shape[0]), inputs.labels(y_val, X_val.shape[0], name="y_val")
 
     models, run = classifier(seed)._train_copies(
         X, y, cells, num_iters, batch_size, verbose, compile
@@ -84,7 +84,7 @@ def grid_search(
         )
         return Search({}, diverged, {}, {})
 
-    def accuracies(X: np.ndarray, y: np.ndarray) -> list[float]:
+    def accuracies(X: Any, y: np.ndarray) -> list[float]:
         return (descent.predict(list(run.weights.values()), X) == y).mean(axis=1).tolist()
 
     pairs = zip(accuracies(X, y), accuracies(X_val, y_val), strict=True)
