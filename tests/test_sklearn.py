@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from scipy.optimize import linprog
 from sklearn.datasets import load_breast_cancer, load_iris, load_wine
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
@@ -9,6 +10,7 @@ from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
+from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.estimator_checks import check_estimator
 
 import tinygrad_lc as tg
@@ -57,7 +59,7 @@ TWO_CLASSES = [random_walks, rare_faults, more_columns_than_rows]
 def tolerance(request, monkeypatch):
     if request.param == "without":
         monkeypatch.setattr(optimum, "MAX_HESSIAN_SIDE", 0)
-        monkeypatch.setattr(optimum, "hvp", None)
+        monkeypatch.setattr(optimum._Solver, "_root_of_hessian", None)
         return optimum.TOLERANCE_WITHOUT_HESSIAN
     return optimum.TOLERANCE
 
@@ -153,3 +155,49 @@ def test_a_failed_fit_leaves_the_last_one():
 def test_a_bad_parameter_is_named(bad):
     with pytest.raises((TypeError, ValueError), match=next(iter(bad))):
         SVMClassifier(**bad).fit(TABLE, SPECIES)
+
+
+def counts_of_words(classes):
+    random = np.random.default_rng(0)
+    y = random.integers(classes, size=120)
+    counts = random.poisson(0.1 + 0.3 * (np.arange(60) % 7 == y[:, None])).astype(float)
+    counts[:, 5] = 0
+    return sparse.csr_matrix(counts), y, random.integers(4, size=120)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("class_weight", [None, {0: 3}])
+def test_sparse_weighted_softmax_is_logistic_regression_unscaled(classes, class_weight, tolerance):
+    X, y, weights = counts_of_words(classes)
+    peer = LogisticRegression(class_weight=class_weight, solver="newton-cg", tol=1e-12)
+    ours = SoftmaxClassifier(class_weight=class_weight).fit(X, y, weights)
+    expected = peer.fit(X, y, weights).predict_proba(X)
+    np.testing.assert_allclose(ours.predict_proba(X.tocoo()), expected, atol=30 * tolerance)
+
+
+def test_the_sparse_weighted_hinge_comes_down_to_libsvms_bound(tolerance):
+    X, y, weights = counts_of_words(2)
+    peer = SVC(kernel="linear", tol=1e-7).fit(X.toarray(), y, weights + 0.5)
+    ours = SVMClassifier().fit(X, y, weights + 0.5)
+    bound = np.abs(peer.dual_coef_).sum() - np.sum(peer.coef_**2) / 2
+    hinges = np.maximum(0, 1 - (2 * y - 1) * ours.decision_function(X)) @ (weights + 0.5)
+    assert hinges + np.sum(ours.coef_**2) / 2 == pytest.approx(bound, rel=tolerance)
+
+
+@pytest.mark.parametrize("learning_rate", ["auto", 0.3])
+def test_balanced_classes_with_weights_are_those_of_repeated_rows(learning_rate):
+    X, y, weights = counts_of_words(3)
+    X, rows = X.toarray(), np.arange(120).repeat(weights)
+    model = SoftmaxClassifier(learning_rate, num_iters=21, batch_size=999, random_state=0)
+    expected = model.fit(X[rows], y[rows], compute_sample_weight("balanced", y[rows])).coef_
+    found = model.set_params(class_weight="balanced").fit(X, y, weights).coef_
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@each_estimator
+@pytest.mark.parametrize("learning_rate", ["auto", 1.0])
+def test_a_table_far_too_wide_to_make_dense(estimator, learning_rate):
+    y = np.arange(20_000) % 2
+    X = sparse.csr_array((np.ones(len(y)), (np.arange(len(y)), y * 999_999)))
+    model = estimator(learning_rate, num_iters=70, compile=False).fit(X, y)
+    assert model.score(X, y) == 1 and model.coef_.shape == (1, 1_000_000)

@@ -3,7 +3,6 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse
 
 import tinygrad_lc as tg
 from tests.linear.problems import blobs
@@ -73,7 +72,6 @@ def test_any_kind_of_labels(labels):
         ({"X": pd.DataFrame(X).assign(town="Oslo")}, "Encode any text.*Oslo"),
         ({"X": X * 1j}, "complex"),
         ({"X": np.ma.masked_less(X, 0)}, "mask"),
-        ({"X": scipy.sparse.csr_array(X)}, "toarray"),
         ({"y": y[:-1]}, "each of 90 rows"),
         ({"y": spoiled(y, 7, -1)}, "row 7"),
         ({"y": spoiled(y, 8, 3)}, "row 8"),

@@ -75,7 +75,7 @@ class LinearClassifier:
     ) -> list[float]:
         """Take `num_iters` steps from the present weights, and return the loss before each.
 
-        With `sample_weight`, the mean loss is a weighted one. If this raises, the model is as it was.
+        `sample_weight` makes the mean loss a weighted one. If this raises, the model is as it was.
         """
         cell = number("learning_rate", value_of(learning_rate)), number("reg", value_of(reg))
         X = self._checked(X)

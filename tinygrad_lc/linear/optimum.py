@@ -1,4 +1,4 @@
-"""The optimum of a linear classifier's objective, from our derivatives and SciPy's L-BFGS.
+"""The optimum of a linear classifier's objective, from our derivatives and SciPy's solvers.
 
 Only `tg.sklearn` imports this file, so `tg.linear` does not need SciPy. The data's last column
 is ones, and that row of the weights, the intercept, has no penalty. `shares` are the rows' weights
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize, sparse
+from scipy.sparse.linalg import LinearOperator, cg
 from tqdm import tqdm
 
 from tinygrad_lc import ops
@@ -26,7 +27,11 @@ TOLERANCE = 1e-6
 TOLERANCE_WITHOUT_HESSIAN = 1e-4
 MAX_HESSIAN_SIDE = 1200
 STEPS_PER_HESSIAN = 10
-NARROWEST_CORNER = 1e-3
+MAX_PRODUCTS_PER_STEP = 250
+# With more columns than rows, most directions have only the penalty's curvature, and conjugate
+# gradients settle them all at once. Scaling by the whole diagonal would spread them out.
+SHARE_OF_DIAGONAL = 0.03
+NARROWEST_CORNER, WIDEST_CORNER = 1e-3, 1e3
 FEWEST_SCORES_TO_COMPILE = 3000  # rows * classes. A smaller fit is over before compiling would be
 
 Evaluate = Callable[[np.ndarray], tuple[float, np.ndarray]]  # the objective and its gradient
@@ -85,7 +90,9 @@ def hinge_optimum(
     with _progress(verbose) as bar:
         solver = _Solver(X, y.max() + 1, reg, max_steps, bar, compile)
         margins = 1 - np.eye(y.max() + 1)[y]
-        slopes, width, gap, tolerance = np.zeros_like(margins), 1.0, 1.0, 0.01
+        slopes, gap, tolerance = np.zeros_like(margins), 1.0, 0.01
+        # Without a Hessian, narrow corners cost many products, so they are approached slowly.
+        width, narrowing = (1.0, 3.0) if solver.has_hessian else (_easy_width(X, reg), 1.3)
         while True:
             steps = solver.steps
             if not solver.minimise(_rounded_hinge, (y, shares, margins, slopes, width), tolerance):
@@ -104,7 +111,14 @@ def hinge_optimum(
             if solver.steps == steps:  # the weights must be found more closely to get any further
                 tolerance /= 10
             elif gap > previous / 4:  # a narrower corner takes fewer rounds, but harder ones
-                width = max(width / 3, NARROWEST_CORNER)
+                width = max(width / narrowing, NARROWEST_CORNER)
+
+
+def _easy_width(X: Any, reg: float) -> float:
+    """That of a corner which gives an average row only a few times the penalty's curvature."""
+    rows = X.shape[0]
+    squared_length = (X * X).sum() / rows - 1  # less the column of ones
+    return float(np.clip(squared_length / (reg * rows + 1e-12), 1, WIDEST_CORNER)) / 5
 
 
 def _softmax_loss(scores: Array, y: Array, shares: Array) -> Array:
@@ -140,6 +154,7 @@ class _Solver:
         self, X: Any, classes: int, reg: float, max_steps: int, bar: tqdm, compile: bool
     ) -> None:
         self.X, self.max_steps, self.bar = X, max_steps, bar
+        self.constant_X = X if sparse.issparse(X) else wrap(X)  # so that no graph copies it
         rows, columns = X.shape
         pays = compile and rows * classes >= FEWEST_SCORES_TO_COMPILE
         self.gradient, self.bends = fastest(compiled_gradient, pays), fastest(compiled_bends, pays)
@@ -163,11 +178,13 @@ class _Solver:
 
     def minimise(self, loss: Loss, targets: tuple[Any, ...], tolerance: float) -> bool:
         """Move the weights to the optimum, and say whether they got there."""
-        # It never changes, so no graph needs a copy.
-        X = self.X if sparse.issparse(self.X) else wrap(self.X)
+        if not self.has_hessian:
+            return self._minimise_without_hessian(loss, targets, tolerance)
 
         def evaluate(weights: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = self.gradient(weights, loss, X, self.penalties, *targets)
+            value, gradient = self.gradient(
+                weights, loss, self.constant_X, self.penalties, *targets
+            )
             return float(value), (self.contrasts @ gradient.T).ravel()
 
         while True:
@@ -175,7 +192,7 @@ class _Solver:
             value, gradient = evaluate(self.weights)
             # What Newton's step would gain. Curvature changes along the way, hence the margin.
             share = np.sum(solve(gradient, "T") ** 2) / 2 / self.size_of(value)
-            aim = tolerance / 100 if self.has_hessian else tolerance
+            aim = tolerance / 100
             if share <= aim:
                 return True
             if self.steps >= self.max_steps:
@@ -204,9 +221,8 @@ class _Solver:
             self.history.append(float(first + intermediate_result.fun * length**2))
             self.bar.update()
 
-        steps = self.max_steps - self.steps
         options = {
-            "maxiter": min(steps, STEPS_PER_HESSIAN) if self.has_hessian else steps,
+            "maxiter": min(self.max_steps - self.steps, STEPS_PER_HESSIAN),
             "gtol": shrink / np.sqrt(gradient.size),
             "ftol": 0,
             "maxls": 60,
@@ -227,11 +243,6 @@ class _Solver:
     def _root_of_hessian(self, loss: Loss, targets: tuple[Any, ...]) -> Solve:
         """Solves with the Hessian's Cholesky factor, which undoes correlation between columns."""
         count, columns = len(self.contrasts), self.X.shape[1]
-        if not self.has_hessian:
-            # No weight has less curvature than the penalty gives it.
-            least = 2 * self.penalties.max() + self.negligible
-            return lambda vector, _: vector / np.sqrt(least)
-
         scores = self.X @ self.weights
         hessian = np.zeros((count, columns, count, columns))
         for j, contrast in enumerate(self.contrasts):
@@ -248,3 +259,53 @@ class _Solver:
         return lambda vector, trans: linalg.solve_triangular(
             root, vector, trans, check_finite=False
         )
+
+    def _minimise_without_hessian(
+        self, loss: Loss, targets: tuple[Any, ...], tolerance: float
+    ) -> bool:
+        """Newton's steps, each halved until it gains. Memory is a few sets of weights."""
+        while self.steps < self.max_steps:
+            value, gradient = self.gradient(
+                self.weights, loss, self.constant_X, self.penalties, *targets
+            )
+            scores = self.X @ self.weights
+            step, is_solved = self._newton_step(loss, targets, scores, gradient)
+            gain, move = -np.vdot(gradient, step) / 2, self.X @ step
+            share = gain / self.size_of(value)
+            self.steps += 1
+            for length in 0.5 ** np.arange(50):
+                weights = self.weights + length * step
+                found = loss(scores + length * move, *targets) + np.sum(self.penalties * weights**2)
+                if found < value - length * gain / 5:
+                    break
+            else:
+                return share <= self.tolerance  # rounding hides any further gain
+            self.weights = weights
+            self.history.append(float(found))
+            self.bar.update()
+            if is_solved and share <= tolerance:
+                return True
+        return False
+
+    def _newton_step(
+        self, loss: Loss, targets: tuple[Any, ...], scores: np.ndarray, gradient: np.ndarray
+    ) -> tuple[np.ndarray, bool]:
+        """Roughly, by conjugate gradients, and whether they got as close as was asked."""
+        probe = np.arange(scores.shape[1]) - (scores.shape[1] - 1) / 2  # it moves every margin
+        curvatures = self.bends(loss, scores, probe, *targets) @ probe / (probe @ probe)
+        rows = np.flatnonzero(curvatures > 0)  # for the hinge, only those in a corner
+        curved = self.X if len(rows) == len(scores) else self.X[rows]
+        of_penalty = 2 * self.penalties + 1e-6 * self.negligible
+        diagonal = (curved * curved).T @ curvatures[rows, None]
+        scales = 1 / np.sqrt(of_penalty + SHARE_OF_DIAGONAL * diagonal)
+
+        def times_hessian(vector: np.ndarray) -> np.ndarray:
+            step, move = scales * vector.reshape(len(scales), -1), np.zeros_like(scores)
+            move[rows] = curved @ step @ self.contrasts
+            bends = self.bends(loss, scores, move, *targets)[rows] @ self.contrasts.T
+            return (scales * (curved.T @ bends + of_penalty * step)).ravel()
+
+        downhill = -(scales * (gradient @ self.contrasts.T)).ravel()
+        hessian = LinearOperator((downhill.size, downhill.size), times_hessian, dtype=float)
+        found, failure = cg(hessian, downhill, rtol=0.1, maxiter=MAX_PRODUCTS_PER_STEP)
+        return scales * found.reshape(len(scales), -1) @ self.contrasts, not failure
