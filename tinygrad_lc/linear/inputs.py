@@ -22,7 +22,7 @@ def row_chunks(rows: int, width: int) -> Iterator[slice]:
 
 def matrix(data: Any, name: str = "X", columns: int | None = None) -> Any:
     """Finite numbers in rows and columns. An array, or a CSR matrix, is used as it is."""
-    array = data if is_sparse(data) else _numbers(data, name)
+    array: Any = data if is_sparse(data) else _numbers(data, name)
     if array.ndim != 2:
         hint = "For one sample, pass X[None]; for one feature, X[:, None]."
         if array.ndim > 2:

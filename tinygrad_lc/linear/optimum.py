@@ -94,7 +94,7 @@ def hinge_optimum(
         # Without a Hessian, narrow corners cost many products, so they are approached slowly.
         width, narrowing = (1.0, 3.0) if solver.has_hessian else (_easy_width(X, reg), 1.3)
         while True:
-            steps = solver.steps
+            idle = solver.steps + (not solver.has_hessian)  # without one, a step is always taken
             if not solver.minimise(_rounded_hinge, (y, shares, margins, slopes, width), tolerance):
                 return solver.result(reached=False)
             scores = X @ solver.weights
@@ -108,7 +108,7 @@ def hinge_optimum(
             if gap + tolerance <= solver.tolerance:
                 return solver.result(reached=True)
             tolerance = min(tolerance, max(gap, solver.tolerance) / 100)
-            if solver.steps == steps:  # the weights must be found more closely to get any further
+            if solver.steps <= idle:  # the weights must be found more closely to get any further
                 tolerance /= 10
             elif gap > previous / 4:  # a narrower corner takes fewer rounds, but harder ones
                 width = max(width / narrowing, NARROWEST_CORNER)
