@@ -1,7 +1,8 @@
 """Time, memory and accuracy of the estimators on a sparse table like that of a text classifier.
 
 Words follow Zipf's law, and each class favours some of its own. Times are of the processor, for a
-first fit, compiling included. Memory is the peak that `tracemalloc` sees in a second fit.
+first fit, compiling included. Memory is the peak that `tracemalloc` sees in a second fit, which
+leaves out what `LinearSVC` allocates in C.
 """
 
 import argparse
