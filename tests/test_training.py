@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -217,3 +219,11 @@ def test_an_epoch_visits_each_row_once_with_its_target(columns, rows, sizes):
     batches = seen[-len(sizes) :]
     assert list(map(len, batches)) == sizes and sorted(np.concatenate(batches)) == list(numbers)
     assert history["matches"] == pytest.approx([1])
+
+
+@pytest.mark.parametrize("ignored", [-100, 0])
+def test_ignored_labels_are_not_counted_as_mistakes(ignored):
+    X, y, _, _ = tg.datasets.spirals()
+    y = np.where(np.arange(len(y)) % 2, y, ignored)
+    loss = functools.partial(tg.losses.cross_entropy, ignore_index=ignored)
+    assert list(tg.fit(tg.nn.Linear(2, 3), X, y, loss=loss, epochs=1, progress=False)) == ["loss"]

@@ -95,7 +95,9 @@ def _classifies(loss: Measure, scores: np.ndarray, y: np.ndarray) -> bool:
         )
     if classifies and takes_labels:
         check_labels(y, len(y), scores.shape[1])
-    return classifies
+    if not classifies or getattr(loss, "keywords", {}).get("ignore_index") is not None:
+        return False
+    return bool(y.min() >= 0 and y.max() < scores.shape[1])  # else the loss leaves some rows out
 
 
 def check_same_targets(y: Data, y_val: Data) -> None:
