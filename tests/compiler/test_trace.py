@@ -11,6 +11,7 @@ from tests.compiler.agreement import assert_agree, check, pasted
 from tests.ops.harness import is_float, map_floats, quietly
 from tests.ops.test_every_op import CASES
 from tinygrad_lc.arrays.dispatch import IMPLEMENTATIONS
+from tinygrad_lc.arrays.matrices import is_sparse
 from tinygrad_lc.compiler.mirror import Mirror
 from tinygrad_lc.trees import leaves
 
@@ -269,25 +270,27 @@ def test_every_op_compiles_to_its_eager_value_and_gradient(case, backend, monkey
     @settings(max_examples=max(settings().max_examples // 10, 2))
     @given(st.composite(lambda draw: case.draw(draw))())
     def holds(call):
-        def total(floats):
+        matrices = {name: item for name, item in call[1].items() if is_sparse(item)}  # no constants
+
+        def total(floats, matrices):
             supply = iter(floats)
-            out = case.call(*map_floats(lambda _: next(supply), call[0]), **call[1])
+            out = case.call(*map_floats(lambda _: next(supply), call[0]), **call[1] | matrices)
             return sum(np.sum(np.sin(part)) for part in leaves(out) if is_float(part)) + 0.0, out
 
         f = tg.value_and_grad(total, has_aux=True) if case.derivatives else total
         step, floats = tg.compile(f, backend), list(filter(is_float, leaves(call[0])))
         for values in (floats, [a * a.dtype.type(0.9) if a.ndim else a for a in floats]):
             try:
-                got = step(values)
+                got = step(values, matrices)
             except tg.CompileError:
                 assert case.name.rpartition(".")[2] in REFUSED
                 return
-            assert_agree(got, f(values))
+            assert_agree(got, f(values, matrices))
         # These two rightly run eagerly: to warn of a NaN, and for the careful pass over a / 0.
         if np.isnan(leaves(got)[0]) or case.covers == [np.divide, "out="]:
             return
         assert step.eager_calls == 0
-        assert_agree(leaves(pasted(step)(values)), leaves(got))
+        assert_agree(leaves(pasted(step)(values, matrices)), leaves(got))
 
     with quietly():
         holds()

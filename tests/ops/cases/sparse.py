@@ -21,16 +21,15 @@ def products(draw):
     k = shape[0] if on_right else shape[1]
     sides = [(k,), (2, k), (2, 3, k)] if on_right else [(k,), (k, 2), (3, k, 2)]
     x = draw(arrays(draw(st.sampled_from(sides))))
-    return x, {"entries": entries, "kind": kind, "on_right": on_right}
+    return x, {"matrix": getattr(sparse, kind)(entries), "on_right": on_right}
 
 
-def product(x, entries, kind, on_right):
-    matrix = getattr(sparse, kind)(entries)
+def product(x, matrix, on_right):
     return ops.matmul(x, matrix) if on_right else ops.matmul(matrix, x)
 
 
-def dense_product(x, entries, kind, on_right):
-    return x @ entries if on_right else entries @ x
+def dense_product(x, matrix, on_right):
+    return x @ matrix.toarray() if on_right else matrix.toarray() @ x
 
 
 CASES = [Case(ops.matmul, products(), call=product, reference=dense_product, derivatives=3)]
