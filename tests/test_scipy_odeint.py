@@ -18,7 +18,9 @@ def final(rate, **options):
     return odeint(decay, 2.0, [0, 1], (rate,), **options)[-1, 0]
 
 
-@pytest.mark.parametrize("t", [[0.5, 1, 1, 2.5], [2, 1.5, 0], [1.0], [1.0, 1.0]])
+@pytest.mark.parametrize(
+    "t", [[0.5, 1, 1, 2.5], [2, 1.5, 0], [1.0], [1.0, 1.0], [0, 0.3, 0.1 + 0.2]]
+)
 @pytest.mark.parametrize("scale", [1, 1e-14, 1e14])
 def test_gradients_are_the_closed_forms_whatever_the_upstreams_size(t, scale):
     def exact(y0, t, rate):
@@ -38,6 +40,22 @@ def test_a_stiff_decay_is_not_run_backwards():
 
     assert tg.grad(settled)(3.0) == pytest.approx(6, rel=1e-6)
     assert tg.grad(tg.grad(settled))(3.0) == pytest.approx(2, rel=1e-6)
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_pulse_that_the_solution_resolves_is_not_missed_on_the_way_back(direction):
+    def slope(y, t, dose):
+        return np.cos(20 * t) + dose * np.exp(-(((abs(t) - 3) / 0.03) ** 2))
+
+    gradient = tg.grad(
+        lambda dose: odeint(slope, 0.0, [0, 10 * direction], (dose,), mxstep=9999)[-1, 0]
+    )(1.0)
+    assert gradient == pytest.approx(direction * 0.03 * np.sqrt(np.pi), rel=1e-4)
+
+
+def test_an_unused_infinite_slope_does_not_reach_the_solver():
+    gradient = tg.grad(lambda k: np.sqrt(odeint(decay, [0.0, 1.0], [0, 2], (k,)))[-1, 1])(1.0)
+    assert gradient == pytest.approx(-np.exp(-1), rel=1e-5)
 
 
 def test_args_may_be_nested_and_hold_constants_with_time_first():

@@ -31,10 +31,22 @@ def test_a_badly_scaled_triangle_keeps_its_small_entries():
 
 
 def test_the_gradient_of_a_large_log_determinant_is_the_inverse():
-    root = rng.normal(size=(100, 100))
-    a = root @ root.T + np.eye(100)
+    root = rng.normal(size=(201, 201))
+    a = root @ root.T + np.eye(201)
     gradient = tg.grad(lambda a: np.sum(np.log(np.diag(linalg.cholesky((a + a.T) / 2)))))(a)
     np.testing.assert_allclose(gradient, np.linalg.inv(a) / 2, atol=1e-12)
+
+
+@pytest.mark.parametrize("lower", [False, True])
+def test_a_large_factor_times_its_transpose_has_the_gradient_of_the_matrix(lower):
+    root, weights = rng.normal(size=(2, 2, 201, 201))
+
+    def weighted(a):
+        factor = linalg.cholesky((a + a.mT) / 2, lower)
+        return np.sum(weights * (factor @ factor.mT if lower else factor.mT @ factor))
+
+    gradient = tg.grad(weighted)(root @ root.mT + np.eye(201))
+    np.testing.assert_allclose(gradient, (weights + weights.mT) / 2, atol=1e-10)
 
 
 @pytest.mark.parametrize("assume_a", ["tridiagonal", "banded"])

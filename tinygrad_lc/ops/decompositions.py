@@ -18,7 +18,7 @@ from tinygrad_lc.ops.repeated import (
     refuse_unequal_shares,
     smallest_gap,
 )
-from tinygrad_lc.ops.triangular import solve_triangular
+from tinygrad_lc.ops.triangular import lower_of_product, solve_triangular
 
 Results = tuple[Array, ...]
 Triangle = Literal["L", "U"]
@@ -56,7 +56,7 @@ def cholesky(a: Array, *, upper: bool = False) -> Array:
 @cholesky.backward("a")
 def _(g: Array, out: Array, a: Array, *, upper: bool = False) -> Array:
     g, factor = (g.mT, out.mT) if upper else (g, out)
-    from_the_left = solve_triangular(factor.mT, mirrored(factor.mT @ np.tril(g)))
+    from_the_left = solve_triangular(factor.mT, mirrored(lower_of_product(factor.mT, np.tril(g))))
     return onto_triangle(solve_triangular(factor.mT, from_the_left.mT) / 2, upper)
 
 

@@ -8,7 +8,7 @@ from tinygrad_lc.arrays.dispatch import op
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.ops.batching import aligned, batches
 
-SMALL = 64  # rows. Above that, halving a system turns most of the work into a matrix product
+SMALL = 48  # rows. Above that, halving a system turns most of the work into a matrix product
 
 
 @op(needs_values=True)
@@ -19,21 +19,25 @@ def solve_triangular(a: Array, b: Array, *, lower: bool = False) -> Array:
             "A triangular system needs a square matrix, and a right-hand side with as many rows. "
             f"Got shapes {a.shape} and {b.shape}."
         )
-    return _substitute(a, b, lower)
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    x = np.empty((*stack, *b.shape[-2:]), np.result_type(a, b, np.float32))
+    x[...] = b
+    _substitute(a, x, lower)
+    return x
 
 
-def _substitute(a: Array, b: Array, lower: bool) -> Array:
+def _substitute(a: Array, x: Array, lower: bool) -> None:
+    """Turn the right-hand side `x` into the solution, in place."""
     if a.shape[-1] <= SMALL:
         # NumPy swaps no rows of an upper triangle, so this is plain back substitution.
         order = slice(None, None, -1 if lower else 1)
-        x = np.linalg.solve(np.triu(a[..., order, order]), b[..., order, :])
-        return np.ascontiguousarray(x[..., order, :])
+        x[..., order, :] = np.linalg.solve(np.triu(a[..., order, order]), x[..., order, :])
+        return
     top, bottom = slice(a.shape[-1] // 2), slice(a.shape[-1] // 2, None)
     first, second = (top, bottom) if lower else (bottom, top)
-    known = _substitute(a[..., first, first], b[..., first, :], lower)
-    remainder = b[..., second, :] - a[..., second, first] @ known
-    rest = _substitute(a[..., second, second], remainder, lower)
-    return np.concatenate([known, rest] if lower else [rest, known], axis=-2)
+    _substitute(a[..., first, first], x[..., first, :], lower)
+    x[..., second, :] -= a[..., second, first] @ x[..., first, :]
+    _substitute(a[..., second, second], x[..., second, :], lower)
 
 
 @solve_triangular.backward("a", "b")
@@ -48,3 +52,14 @@ def _(op: Any, a: Any, b: Any, **settings: Any) -> Array:
         return NotImplemented
     ndim = max(a.ndim, b.ndim)
     return op(aligned(a, ndim), aligned(b, ndim), **settings)
+
+
+def lower_of_product(upper: Array, b: Array) -> Array:
+    """The lower triangle of `upper @ b`, for half the work. What lies above it means nothing."""
+    size = upper.shape[-1]
+    if size <= 4 * SMALL:
+        return upper @ b
+    half = size // 2
+    corner = upper[..., :half, :] @ b[..., :half]
+    top = np.pad(corner, [(0, 0)] * (corner.ndim - 1) + [(0, size - half)])
+    return np.concatenate([top, upper[..., half:, half:] @ b[..., half:, :]], axis=-2)

@@ -21,6 +21,7 @@ from tinygrad_lc.transforms.run import Run
 from tinygrad_lc.trees import leaves, map_leaves
 
 TOLERANCE = 1.49012e-8  # odeint's default, for rtol and atol
+STRIDE = 8  # steps of the forward solve for each stop of the backward one
 SUCCESSES = ("Integration successful", "Nothing was done")
 
 
@@ -86,14 +87,17 @@ def _(g: Array, out: Array, y0: Array, t: Array, *parameters: Array, system: Sys
 def ode_adjoint(*arrays: Array, system: System) -> tuple[Array, ...]:
     """The gradients by y0, t and each tracked parameter, from the upstream and the arguments."""
     g, y0, t, *parameters = arrays
+    if not np.isfinite(g).all():  # the solver would fail, and the careful pass may yet mend it
+        shapes = map(np.shape, [y0, t, *[parameters[n] for n in system.tracked]])
+        return tuple(np.full(shape, np.nan) for shape in shapes)
     ys = ode_solution(y0, t, *parameters, system=system)
     adjoint = np.zeros(ys.shape[1])
     totals = [np.zeros(np.shape(parameters[n])) for n in system.tracked]
     for end in range(len(t) - 1, 0, -1):
         adjoint = adjoint + g[end]
-        if t[end] != t[end - 1] and adjoint.any():
+        if adjoint.any() and not np.isclose(t[end], t[end - 1], rtol=1e-14, atol=0):
             path = _path(system, ys[end - 1], t[end - 1], t[end], parameters)
-            adjoint, *parts = _carried_back(system, adjoint, path, t[end], t[end - 1], parameters)
+            adjoint, *parts = _carried_back(system, adjoint, path, parameters)
             totals = [total + part for total, part in zip(totals, parts, strict=True)]
     slope = untracked(system.slope)
     slopes = np.array([slope(y, time, *parameters) for y, time in zip(ys, t, strict=True)])
@@ -121,17 +125,21 @@ def _path(system: System, y: Array, start: float, end: float, parameters: Sequen
 
 
 def _carried_back(
-    system: System, adjoint: Array, path: Any, end: float, start: float, parameters: Sequence[Array]
+    system: System, adjoint: Array, path: Any, parameters: Sequence[Array]
 ) -> list[Array]:
-    """The adjoint at the start of an interval, and the interval's share of each gradient."""
+    """The adjoint at the start of a path, and the path's share of each gradient."""
     tracked = [parameters[n] for n in system.tracked]
     size, scale = len(adjoint), np.abs(adjoint).max()
+    sign = np.sign(path.ts[0] - path.ts[-1])  # the clock is sign * t, since tcrit must increase
+    # Stopping where the path did, the solver cannot stride over a pulse that the path resolved.
+    stops = sign * np.append(path.ts[:0:-STRIDE], path.ts[0])
 
-    def rate(state: Array, t: float) -> Array:
-        run = Run(
-            lambda y, *p: system.slope(y, t, *system.merged(parameters, p)), [path(t), *tracked]
-        )
-        return -np.concatenate([part.ravel() for part in run.pull([state[:size]])])
+    def rate(state: Array, clock: float) -> Array:
+        def slope(y: Array, *tracked: Array) -> Array:
+            return system.slope(y, sign * clock, *system.merged(parameters, tracked))
+
+        parts = Run(slope, [path(sign * clock), *tracked]).pull([state[:size]])
+        return -sign * np.concatenate([part.ravel() for part in parts])
 
     # Tolerances are for an adjoint of size 1, and for a relative change in a large parameter.
     units = np.concatenate([np.ones(size), *[np.maximum(np.abs(p), 1).ravel() for p in tracked]])
@@ -139,10 +147,10 @@ def _carried_back(
     state = _solved(
         rate,
         np.pad(adjoint / scale, (0, len(units) - size)),
-        [end, start],
+        stops,
         rtol=rtol,
         atol=rtol / units,
-        tcrit=[start],
+        tcrit=stops[1:],
         hmax=system.option("hmax", 0),
         mxstep=10 * (system.option("mxstep", 0) or 500),  # each output starts a new transient
         ml=size - 1,  # no rate depends on the integrals, so the Jacobian need not grow with them
