@@ -4,7 +4,11 @@ The adjoint a(t) is the gradient by y(t). It runs back in time by a' = -a df/dy,
 upstream at each output, and the integral of a df/dp is the gradient by a parameter p.
 """
 
+import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +20,7 @@ from tinygrad_lc.arrays.standins import holds
 from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import value_of
 from tinygrad_lc.ops.arithmetic import stop_gradient
+from tinygrad_lc.scipy._jumps import TIGHT, agrees, direction, moving_jump
 from tinygrad_lc.transforms.derivatives import jvp, vjp
 from tinygrad_lc.transforms.run import Run
 from tinygrad_lc.trees import leaves, map_leaves
@@ -29,6 +34,8 @@ class System(NamedTuple):
     func: Callable[..., Array]  # of y, t and the parameters
     tracked: tuple[int, ...]  # the parameters that need a gradient
     options: dict[str, Any]  # odeint's
+    tracks_y0: bool
+    tracks_t: bool
 
     def slope(self, y: Array, t: Array, *parameters: Array) -> Array:
         return np.reshape(self.func(y, t, *parameters), y.shape)
@@ -91,19 +98,59 @@ def ode_adjoint(*arrays: Array, system: System) -> tuple[Array, ...]:
         shapes = map(np.shape, [y0, t, *[parameters[n] for n in system.tracked]])
         return tuple(np.full(shape, np.nan) for shape in shapes)
     ys = ode_solution(y0, t, *parameters, system=system)
-    adjoint = np.zeros(ys.shape[1])
+    adjoint, jump = np.zeros(ys.shape[1]), None
     totals = [np.zeros(np.shape(parameters[n])) for n in system.tracked]
     for end in range(len(t) - 1, 0, -1):
         adjoint = adjoint + g[end]
         if adjoint.any() and not np.isclose(t[end], t[end - 1], rtol=1e-14, atol=0):
             path = _path(system, ys[end - 1], t[end - 1], t[end], parameters)
+            jump = _jump_on(system, path, parameters) if jump is None else jump
             adjoint, *parts = _carried_back(system, adjoint, path, parameters)
             totals = [total + part for total, part in zip(totals, parts, strict=True)]
     slope = untracked(system.slope)
     slopes = np.array([slope(y, time, *parameters) for y, time in zip(ys, t, strict=True)])
     by_t = np.sum(g * slopes, axis=1)
     by_t[0] = -adjoint @ slopes[0]  # a later start leaves less time for all the other outputs
-    return adjoint + g[0], by_t, *totals
+    gradients = adjoint + g[0], by_t, *totals
+    if jump is not None and not _are_borne_out(system, gradients, g, [y0, t, *parameters]):
+        raise RuntimeError(
+            f"The slope given to odeint jumps at t = {jump:.6g}, a moment that depends on y or "
+            "args, and the gradient would leave out how that moment moves. Smooth the jump, as "
+            "with tanh, or end one solve at that moment and start another. For a second "
+            "derivative, a kink such as abs or maximum counts as a jump."
+        )
+    return gradients
+
+
+def _jump_on(system: System, path: Any, parameters: Sequence[Array]) -> float | None:
+    def slope(y: Array, t: float, *tracked: Array) -> Array:
+        return np.asarray(system.slope(y, t, *system.merged(parameters, tracked)), np.float64)
+
+    steps = np.column_stack([path.ts, path(path.ts).T])
+    return moving_jump(slope, steps, [parameters[n] for n in system.tracked])
+
+
+def _are_borne_out(system: System, gradients: Any, g: Array, arguments: list[Array]) -> bool:
+    """A jump does no harm if nothing tracked moves it, or if the upstream does not feel it."""
+    options = system.options | {"mxstep": 20 * (system.option("mxstep", 0) or 500)}
+
+    def solve(place: int, x: Array) -> Array:
+        y0, t, *parameters = (x if n == place else given for n, given in enumerate(arguments))
+        for tolerance in (TIGHT, 3 * TIGHT, 10 * TIGHT):  # by chance, LSODA can stall at a jump
+            tight = options | {"rtol": tolerance, "atol": tolerance}
+            with suppress(RuntimeError), warnings.catch_warnings(action="ignore"):
+                return _solved(untracked(system.slope), y0, t, tuple(parameters), **tight)
+        return np.full(g.shape, np.nan)  # which agrees with nothing
+
+    places = [0, 1, *[2 + n for n in system.tracked]]
+    wanted = [system.tracks_y0, system.tracks_t, *[True] * len(system.tracked)]
+    rtol = np.max(system.option("rtol", TOLERANCE))
+    for place, gradient in compress(zip(places, gradients, strict=True), wanted):
+        x = arguments[place]
+        step = np.ones_like(x) if place == 1 else direction(x)  # the times must stay in order
+        if not agrees(partial(solve, place), x, step, g, gradient, rtol):
+            return False
+    return True
 
 
 def _path(system: System, y: Array, start: float, end: float, parameters: Sequence[Array]) -> Any:
@@ -192,7 +239,7 @@ def _tangent(system: System, y0: Array, t: Array, parameters: list[Array], steps
     options |= {name: system.option(name, 0) for name in ("hmax", "mxstep")}
     tracked = (*system.tracked, *range(count, count + len(step_tracked)))
     start = np.concatenate([y0, step_y0 - step_t[0] * system.slope(y0, t[0], *parameters)])
-    doubled = System(both, tracked, options)
+    doubled = system._replace(func=both, tracked=tracked, options=options)
     states = ode_solution(start, t, *parameters, *step_tracked, system=doubled)
     slopes = [system.slope(states[n, :size], t[n], *parameters) for n in range(len(t))]
     return states[:, size:] + step_t[:, None] * np.stack(slopes)

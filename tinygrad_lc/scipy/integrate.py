@@ -50,5 +50,5 @@ def odeint(
     parameters = [flat[n] for n in places]
     tracked = tuple(n for n, parameter in enumerate(parameters) if is_tracked(parameter))
     y0, t = np.atleast_1d(as_array(y0, np.float64)), as_array(t, np.float64)
-    system = System(of_parameters(func), tracked, options)
+    system = System(of_parameters(func), tracked, options, is_tracked(y0), is_tracked(t))
     return ode_solution(y0, t, *parameters, system=system)
