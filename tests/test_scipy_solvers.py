@@ -97,3 +97,14 @@ def test_bad_input_is_an_error_that_names_the_cause(call, message):
 def test_the_root_of_a_singular_matrix_has_no_gradient():
     with pytest.raises(np.linalg.LinAlgError, match="infinite slope"):
         tg.grad(lambda a: np.sum(linalg.sqrtm(a)))(np.diag([1.0, 0.0]))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("assume_a", [None, "gen", "sym", "pos"])
+@pytest.mark.parametrize("stack", [(), (2,)])
+def test_solve_warns_of_a_poorly_conditioned_matrix(assume_a, stack):
+    poor = np.broadcast_to([[1, 1e-10], [1e-10, 1e-18]], (*stack, 2, 2))
+    for solve, a in [(scipy.linalg.solve, poor), (linalg.solve, tracked(poor))]:
+        with pytest.warns(scipy.linalg.LinAlgWarning):
+            solve(a, np.ones(2), assume_a=assume_a)
+        solve(a + np.eye(2), np.ones(2), assume_a=assume_a)

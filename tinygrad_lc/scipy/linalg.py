@@ -1,5 +1,6 @@
 """`scipy.linalg`, for tensors. `overwrite_a` and its kin only permit a write, and we make none."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,9 @@ import scipy.linalg
 
 from tinygrad_lc import ops
 from tinygrad_lc.arrays.dispatch import UnsupportedError, op
-from tinygrad_lc.arrays.standins import holds
+from tinygrad_lc.arrays.standins import StandIn, holds
 from tinygrad_lc.engine.graph import Array
+from tinygrad_lc.engine.tensor import value_of
 from tinygrad_lc.ops.decompositions import mirrored
 from tinygrad_lc.ops.dtypes import as_array, floating, widened
 from tinygrad_lc.ops.repeated import refuse, rounding_error
@@ -95,6 +97,11 @@ def solve(
     transposed: bool = False,
 ) -> Array:
     a, b = _square(a, check_finite), np.atleast_1d(_checked(b, check_finite))
+    if not isinstance(values := value_of(a), StandIn):
+        with suppress(ValueError):  # only for SciPy's warning of a poorly conditioned matrix
+            scipy.linalg.solve(
+                values, values[..., :1], lower, assume_a=assume_a or "gen", transposed=transposed
+            )
     match assume_a:
         case "pos" | "positive definite":
             factor = ops.cholesky(a, upper=not lower)
