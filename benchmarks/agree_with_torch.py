@@ -185,7 +185,7 @@ def run_layer(library, spec, x, state, arguments):
     layer = build(library.nn, spec).to(np.float64 if library is tg else torch.float64)
 
     def laid_out(name, array):  # our Linear.weight is the transpose of PyTorch's
-        is_linear = (spec[0], name) == ("Linear", "weight") or name == "out_proj.weight"
+        is_linear = (spec[0], name) == ("Linear", "weight")
         return array.T if library is torch and is_linear else array
 
     layer.load_state_dict(state)

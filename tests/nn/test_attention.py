@@ -28,7 +28,7 @@ def test_each_head_takes_a_weighted_mean_of_its_values():
     means = np.hstack([w @ v[:, h] for w, h in zip(weights, heads, strict=True)])
     out, found = layer(*inputs, average_attn_weights=False)
     assert_allclose(found.numpy(), weights)
-    assert_allclose(out.numpy(), means @ output)
+    assert_allclose(out.numpy(), means @ output.T)
     assert layer(*inputs, need_weights=False)[1] is None
 
 
@@ -84,3 +84,13 @@ def test_dropout_acts_on_the_weights_in_training_only():
 def test_what_does_not_fit_is_not_broadcast(layer, changed, error, message):
     with pytest.raises(error, match=message):
         layer(**{"query": X, "key": X, "value": X} | changed)
+
+
+@pytest.mark.parametrize("convert", [lambda w: w, lambda w: w.numpy(), lambda w: w.numpy().copy()])
+def test_pytorchs_weights_load_as_they_are(convert):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    theirs, x = torch.nn.MultiheadAttention(4, 2).double(), torch.tensor(X)
+    ours = nn.MultiheadAttention(4, 2, dtype=float)
+    ours.load_state_dict({name: convert(w) for name, w in theirs.state_dict().items()})
+    assert_allclose(ours(X, X, X)[0].numpy(), theirs(x, x, x)[0].detach().numpy())

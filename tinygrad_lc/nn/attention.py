@@ -13,15 +13,27 @@ from tinygrad_lc.engine.graph import Array
 from tinygrad_lc.engine.tensor import Tensor
 from tinygrad_lc.nn import init
 from tinygrad_lc.nn.inputs import floats
-from tinygrad_lc.nn.layers import Linear, dropout
+from tinygrad_lc.nn.layers import dropout
 from tinygrad_lc.nn.module import Module
-from tinygrad_lc.nn.parameter import Parameter, float_dtype
+from tinygrad_lc.nn.parameter import Parameter, float_dtype, uniform
+
+
+class OutputProjection(Module):
+    """`x @ weight.T + bias`. The weight is square, so no shape could show it to be transposed."""
+
+    def __init__(self, features: int, bias: bool, dtype: np.dtype) -> None:
+        self.weight = uniform((features, features), features, dtype)
+        self.bias = Parameter(np.zeros(features, dtype)) if bias else None
+
+    def forward(self, x: Array) -> Array:
+        out = x.reshape(-1, x.shape[-1]) @ self.weight.T
+        return (out if self.bias is None else out + self.bias).reshape(x.shape)
 
 
 class MultiheadAttention(Module):
     """`softmax(q @ k.T / sqrt(head_dim) + mask) @ v` in each head, between linear projections.
 
-    `out_proj` is a `Linear`, so its weight is (in, out). The others are PyTorch's, (out, in).
+    All its weights are (out, in), as PyTorch's are, so those load unchanged from any source.
     """
 
     _shown = ("embed_dim", "num_heads", "batch_first")
@@ -63,8 +75,7 @@ class MultiheadAttention(Module):
             else None
             for _ in "kv"
         )
-        self.out_proj = Linear(embed_dim, embed_dim, bias, dtype=dtype)
-        self.out_proj.bias = Parameter(np.zeros(embed_dim, dtype)) if bias else None
+        self.out_proj = OutputProjection(self.embed_dim, bias, dtype)
 
     @property
     def _widths(self) -> tuple[int, int, int]:
