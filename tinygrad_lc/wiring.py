@@ -3,7 +3,7 @@
 from tinygrad_lc import places
 from tinygrad_lc.arrays import conversion, operands, protocols, results, sparse, writes
 from tinygrad_lc.engine import hooks
-from tinygrad_lc.safety import careful, gradients, guard, labels, structures
+from tinygrad_lc.safety import careful, gradients, guard, labels, outside, structures
 
 __all__ = ["protocols", "writes"]  # importing them gives tensors their methods
 
@@ -11,6 +11,7 @@ hooks.bind = operands.bind
 hooks.prepare = operands.prepare
 hooks.finish = results.finish
 hooks.guard = guard.guard
+hooks.note_users_call = outside.note_call
 hooks.detour = structures.detour_of
 hooks.supervise = careful.supervise
 hooks.share_rules = gradients.share_rules

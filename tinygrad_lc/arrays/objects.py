@@ -87,7 +87,7 @@ def twin_of(item: Any, twins: dict[int, Any], depth: int = 0) -> Any:
     elif isinstance(item, dict):
         twin = twins[id(item)] = copy.copy(item)
         twin.update({key: inner(part) for key, part in item.items()})
-    elif isinstance(item, set | deque | bytearray) or is_table(item):
+    elif isinstance(item, set | deque | bytearray) or _is_copied_whole(item):
         twin = item.copy()
     elif not has_state(item):
         twin = item
@@ -117,13 +117,18 @@ def is_table(item: Any) -> bool:
     return hasattr(kind, "copy") and (hasattr(kind, "to_numpy") or hasattr(kind, "toarray"))
 
 
+def _is_copied_whole(item: Any) -> bool:
+    """The usual sparse matrices are not: they hold plain arrays, which twins can share."""
+    return is_table(item) and getattr(type(item), "_format", None) not in ("csr", "csc", "coo")
+
+
 def _same(item: Any, twin: Any, seen: set[int]) -> bool:
     """Whether an object still equals its twin. In doubt it does not, which is the safe answer."""
     if item is twin or id(twin) in seen:
         return True
     if isinstance(item, Tensor):
         return value_of(item) is value_of(twin)
-    if type(item) is not type(twin) or is_table(item):
+    if type(item) is not type(twin) or _is_copied_whole(item):
         return False
     if isinstance(item, np.ndarray):
         return item.shape == twin.shape and item.tobytes() == twin.tobytes()

@@ -240,7 +240,7 @@ def _dropped_path(subject: Traced, point: Vector, rng: np.random.Generator) -> s
     ]
     how = "through .detach(), stop_gradient, .numpy(), .item() or no_grad"
     for node, twin in zip(*graphs, strict=False):
-        if node.op is not twin.op or node.freed:
+        if node.op != twin.op or node.freed:
             break
         for position, (parent, a, b) in enumerate(
             zip(node.parents, node.args, twin.args, strict=False)

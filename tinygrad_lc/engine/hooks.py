@@ -40,6 +40,9 @@ checked_gradient: Hook = lambda gradient, node, position: gradient
 call_site: Hook = lambda: None
 blame: Hook = lambda error, node, position: None
 
+# In place of `call_site` for a user's op. It also keeps the globals that the rules will read.
+note_users_call: Hook = lambda node: None
+
 # While this is set, its `forward(op, values, settings)` runs in place of every op's own.
 interpreter: ContextVar[Any] = ContextVar("interpreter", default=None)
 

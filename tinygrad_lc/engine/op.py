@@ -26,6 +26,7 @@ class Op:
         self.name: str = forward.__name__
         self.forward = hooks.guard(forward)
         self.is_built_in = self.forward is forward  # ours need no guard
+        self.note_call: Any = None if self.is_built_in else hooks.note_users_call
         self.elementwise = False  # each entry of the result depends on that of the arguments alone
         self.needs_values = False  # an interpreter must not look inside it
         self.detour: Any = hooks.detour(self)  # may name an op that suits some arguments better
@@ -87,7 +88,8 @@ class Op:
         result = wrap(out)
         if any(parents) and is_recording.get():
             node = result._node = Node(out, self, values, settings, parents)
-            node.tensor, node.call_site = weakref.ref(result), hooks.call_site()
+            node.tensor = weakref.ref(result)
+            node.call_site = self.note_call(node) if self.note_call else hooks.call_site()
         is_new_floats = isinstance(out, floating) or (
             type(out) is ndarray and out.base is None and out.dtype.kind == "f"
         )

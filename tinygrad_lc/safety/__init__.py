@@ -1,6 +1,7 @@
 """What turns a would-be wrong gradient into the right one, or into an error that names the fix.
 
 guard.py       keeps users' own forwards and rules away from the graph's arrays
+outside.py     keeps the globals that their rules read, as each call left them
 structures.py  lets a user's op take a dict or a tuple of parameters
 gradients.py   checks what goes into a backward pass, and what each rule returns
 careful.py     the second pass, for when 0 meets inf. It is served by the next four

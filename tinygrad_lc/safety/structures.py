@@ -187,7 +187,7 @@ def _flattened(op: Op, layouts: Layouts, *rules: Rule | None) -> Op:
     flat = Op(lambda: None)
     flat.__name__ = flat.name = op.name
     flat.is_built_in, flat.elementwise, flat.needs_values = False, op.elementwise, op.needs_values
-    flat.forward = _on_entries(op, layouts, op.forward)
+    flat.forward, flat.note_call = _on_entries(op, layouts, op.forward), op.note_call
     flat.arguments = [name for of_argument in names for name in of_argument]
     flat.arity, flat.has_shared_rule, flat.rules, flat.served = len(flat.arguments), True, [], []
     owners = [position for position, of_argument in enumerate(names) for _ in of_argument]

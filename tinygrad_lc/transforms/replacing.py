@@ -107,11 +107,11 @@ def _wait_for(rivals: set[int], parameters: Mapping[Tensor, Any]) -> None:
 def _with_rules_inside(op: Op, replacements: Mapping[Tensor, Any]) -> Op:
     """A user's rule runs after the call, and may read a parameter as its forward did."""
 
-    def inside(rule: Callable[..., Any]) -> Callable[..., Any]:
+    def inside(n: int, rule: Callable[..., Any]) -> Callable[..., Any]:
         return functools.wraps(rule)(
-            lambda *args, **named: call_with(replacements, lambda: rule(*args, **named))
+            lambda *args, **named: call_with(replacements, lambda: op.rules[n](*args, **named))
         )
 
-    twin = object.__new__(type(op))
-    vars(twin).update(vars(op), rules=[rule and inside(rule) for rule in op.rules])
+    twin = object.__new__(Op)
+    vars(twin).update(vars(op), rules=[rule and inside(n, rule) for n, rule in enumerate(op.rules)])
     return twin
