@@ -125,3 +125,14 @@ def test_the_checker_passes_a_sweep_and_names_a_wrong_rule():
     tg.gradcheck(total, np.array([1.0, 2.0]), order=2)
     exec("scale.backward('x')(lambda g, out, x: K * g)", scope)
     assert tg.gradcheck(total, np.array([1.0, 2.0]), raises=False).op == "scale"
+
+
+def test_an_op_made_in_compiled_code_keeps_its_variables():
+    def loss(x):
+        scale = tg.op(lambda x: factor * x)
+        scale.backward("x")(lambda g, out, x: factor * g)
+        factor = 2.0
+        y, factor = scale(x), 5.0
+        return y
+
+    assert tg.compile(tg.grad(loss))(np.array(1.0)) == 2

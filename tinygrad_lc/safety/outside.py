@@ -100,8 +100,9 @@ def note_call(node: Node) -> CallSite:
             for name, item in read.items()
             if name in seen and seen[name] is item and not isinstance(item, ModuleType)
         }
-        for item in kept.values():
-            item.keep()
+        if "__twin__" not in forward.__globals__:  # the compiler's stand-ins cannot be copied
+            for item in kept.values():
+                item.keep()
         if kept:
             reads[op.forward] = _read_by(op.forward)  # the careful pass runs it again
             shared = {
