@@ -1,7 +1,7 @@
 """Break each built-in rule in turn, inside a larger graph. The report must name it."""
 
 import functools
-import gc
+import sys
 
 import numpy as np
 import pytest
@@ -25,11 +25,12 @@ def built_in_rules():
     The careful pass's marks are no functions of their own, and tests/test_careful.py has them.
     Nor does the checker meet the ops that exist only while a loop is compiled.
     """
-    ops = [item for item in gc.get_objects() if type(item) is tg.Op]
+    modules = [module for name, module in sys.modules.items() if name.startswith("tinygrad_lc.")]
+    ops = [item for module in modules for item in vars(module).values() if type(item) is tg.Op]
     return {
         (op, argument)
         for op in ops
-        if op.__module__.startswith("tinygrad_lc.") and op not in (pick, kink, limit)
+        if op not in (pick, kink, limit)
         if op.name not in ("scan", "enclosed")
         for argument, rule in zip(op.arguments, op.rules, strict=True)
         if rule
