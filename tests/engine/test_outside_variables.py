@@ -1,7 +1,7 @@
 """A rule reads the variables that it shares with its forward as that call left them."""
 
 import tracemalloc
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -54,6 +54,10 @@ def sweep(scope, change="K = k", call="scale(x)"):
         ("K[0]", lambda: np.zeros(1000), "K[:] = k"),
         ("K['k']", dict, "K['k'] = k"),
         ("K.k", SimpleNamespace, "K.k = k"),
+        ("K.k", lambda: ModuleType("config"), "K.k = k"),
+        ("K.k", lambda: type("Config", (), {}), "K.k = k"),
+        ("K.k", lambda: type("Config", (type("Base", (), {}),), {}), "K.__base__.k = k"),
+        ("K.k[0]", lambda: type("Config", (), {"k": np.zeros(3)}), "K.k[:] = k"),
         ("K.sum()", lambda: sparse.csr_array([[1.0]]), "K.data[:] = k"),
     ],
 )
@@ -61,6 +65,13 @@ def test_each_call_keeps_its_own_global(factor, start, change, call):
     scope = notebook(factor, K=start())
     assert_allclose(sweep(scope, change, call), [5, 5])
     assert eval(factor, scope) == 7
+
+
+def test_a_class_that_holds_a_changed_value_goes_on_counting_and_logging():
+    config = type("Config", (), {"calls": 0, "log": []})
+    scope = notebook("K.k", "K.calls += 1\n    K.log.append(1)", K=config)
+    assert_allclose(sweep(scope, "K.k = k"), [5, 5])
+    assert config.calls == len(config.log) == 4
 
 
 def test_each_call_keeps_the_variable_of_an_enclosing_function():

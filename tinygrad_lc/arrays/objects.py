@@ -2,8 +2,10 @@
 
 import copy
 from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
 from enum import Enum
+from inspect import getattr_static
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, SimpleNamespace
 from typing import Any
 
@@ -14,6 +16,8 @@ from tinygrad_lc.arrays.snapshots import snapshot
 from tinygrad_lc.engine.op import Op
 from tinygrad_lc.engine.tensor import Tensor, value_of
 from tinygrad_lc.trees import MAX_DEPTH, closure_of, is_named_tuple, same_kind
+
+_MISSING = object()
 
 
 class Kept:
@@ -33,6 +37,45 @@ class Kept:
 
     def __repr__(self) -> str:
         return repr(self.as_it_was())
+
+
+class KeptNamespace(Kept):
+    """A module or a class, as in `config.rate`. Only the named values in it are kept."""
+
+    def __init__(self, original: Any, names: Iterable[str]) -> None:
+        super().__init__(original)
+        found = {name: getattr_static(original, name, _MISSING) for name in names}
+        self.values = {name: Kept(item) for name, item in found.items() if _is_value(item)}
+
+    def as_it_was(self) -> Any:
+        then = {name: kept.as_it_was() for name, kept in self.values.items()}
+        if all(getattr_static(self.original, name, _MISSING) is then[name] for name in then):
+            return self.original
+        return _overlaid(self.original, then)
+
+    def keep(self) -> None:
+        for kept in self.values.values():
+            kept.keep()
+
+
+def _is_value(item: Any) -> bool:
+    return item is not _MISSING and not hasattr(type(item), "__get__")  # not a method or property
+
+
+def _overlaid(namespace: Any, values: dict[str, Any]) -> Any:
+    """Reads as the namespace with these values in it. Writes and calls go to the real one."""
+
+    class Overlay:
+        def __getattr__(self, name: str) -> Any:
+            return values[name] if name in values else getattr(namespace, name)
+
+        def __setattr__(self, name: str, item: Any) -> None:
+            setattr(namespace, name, item)
+
+        def __call__(self, *args: Any, **kwargs: Any) -> Any:
+            return namespace(*args, **kwargs)
+
+    return Overlay()
 
 
 def has_state(item: Any) -> bool:

@@ -6,10 +6,10 @@ from itertools import pairwise
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from tinygrad_lc.arrays.objects import Kept
+from tinygrad_lc.arrays.objects import Kept, KeptNamespace
 from tinygrad_lc.engine.graph import Node
 from tinygrad_lc.engine.op import Op
-from tinygrad_lc.places import CallSite, call_site, is_ours
+from tinygrad_lc.places import CallSite, call_site, is_library, is_ours
 from tinygrad_lc.safety.guard import guarded_version
 from tinygrad_lc.trees import closure_of
 
@@ -22,6 +22,7 @@ class Uses(NamedTuple):
     named: frozenset[str]
     read: frozenset[str]  # for more than counting or logging in it
     assigned: frozenset[str]
+    attributes: frozenset[str]  # of anything, if read and never assigned
 
 
 @functools.lru_cache(1024)
@@ -42,8 +43,13 @@ def _uses(code: CodeType) -> Uses:
     read = {name for name, place in loads if (name, place[0]) not in written}
     assigned = {step.argval for step in steps if step.opname in _ASSIGNMENTS}
     named = {name for name, _ in loads} | assigned
+    attributes = {
+        step.argval
+        for step in steps
+        if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and start(step) not in writes
+    } - {step.argval for step in steps if step.opname == "STORE_ATTR"}
     inner = [_uses(item) for item in code.co_consts if type(item) is CodeType]
-    kinds = zip((named, read, assigned), *inner, strict=True)
+    kinds = zip((named, read, assigned, attributes), *inner, strict=True)
     return Uses(*(frozenset().union(*kind) for kind in kinds))
 
 
@@ -88,6 +94,15 @@ def _read_by(guarded: Any) -> dict[str, Any]:
     return _variables(function, uses.read - uses.assigned)
 
 
+def _kept(item: Any, op: Op) -> Kept | None:
+    if not isinstance(item, ModuleType | type):
+        return Kept(item)
+    if is_library(item.__module__ if isinstance(item, type) else item.__name__):
+        return Kept(item) if isinstance(item, type) else None
+    functions = filter(None, map(_users_function, op.rules))
+    return KeptNamespace(item, {name for rule in functions for name in _all_uses(rule).attributes})
+
+
 def note_call(node: Node) -> CallSite:
     """Keep what the rules share with the forward that has just run, and say who called it."""
     op: Any = node.op
@@ -95,10 +110,10 @@ def note_call(node: Node) -> CallSite:
         seen = _variables(forward, _all_uses(forward).named)
         reads = {rule: _read_by(rule) for rule in op.rules}
         kept = {
-            name: Kept(item)
+            name: keeper
             for read in reads.values()
             for name, item in read.items()
-            if name in seen and seen[name] is item and not isinstance(item, ModuleType)
+            if name in seen and seen[name] is item and (keeper := _kept(item, op))
         }
         if "__twin__" not in forward.__globals__:  # the compiler's stand-ins cannot be copied
             for item in kept.values():
